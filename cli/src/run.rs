@@ -1,0 +1,8 @@
+//! `whyhung run`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn main(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("this build has no `run`")
+}

@@ -1,0 +1,8 @@
+//! `whyhung snap`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn main(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("this build has no `snap`")
+}

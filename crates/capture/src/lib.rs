@@ -1,0 +1,1 @@
+//! Reads processes, stacks and cgroup memory into a snapshot.

@@ -1,0 +1,1 @@
+//! Puts reports in the job's directory, the spool and syslog.

@@ -1,0 +1,1 @@
+//! Merges snapshots and says why the job hung.

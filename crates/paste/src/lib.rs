@@ -1,0 +1,1 @@
+//! Reads pasted debugger and kernel-log text as snapshots.

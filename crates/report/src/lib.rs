@@ -1,0 +1,1 @@
+//! Presents a diagnosis as text, YAML, JSON and HTML.

@@ -1,0 +1,135 @@
+//! Processes that do what can block, and that a supervisor can abandon.
+//!
+//! A read from a dead mount can survive SIGKILL. In a thread, it would keep our own process from ending; in a
+//! child that shares our output or process group, it would keep the scheduler waiting. So a worker is a forked
+//! process in its own session, with none of our descriptors, and nobody ever waits for it without a deadline.
+//!
+//! Workers are forked and not executed, so **the calling process must have one thread**.
+
+mod child;
+mod identity;
+
+pub use child::{Sender, detach};
+pub use identity::Identity;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::{ForkResult, Pid, fork};
+use serde::{Serialize, de::DeserializeOwned};
+use std::io::{self, PipeReader, Read};
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::time::{Duration, Instant};
+
+/// A worker parses what the job controls, so its messages are bounded too.
+const MAX_MESSAGE_BYTES: usize = 512 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot start a worker: {0}")]
+    Start(#[from] io::Error),
+    #[error("no answer in time")]
+    Late,
+    #[error("the worker ended without an answer")]
+    Ended,
+}
+
+/// What a worker keeps and gives up.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options<'a> {
+    /// Become this user, for good, before doing anything.
+    pub user: Option<&'a Identity>,
+    /// Descriptors to leave open. The worker must not use or drop any other that it inherits.
+    pub keep: &'a [RawFd],
+}
+
+/// Runs `work` in a worker and returns its result.
+pub fn run<T: Serialize + DeserializeOwned>(
+    options: Options<'_>,
+    limit: Duration,
+    work: impl FnOnce() -> T,
+) -> Result<T, Error> {
+    Worker::spawn(options, |sender| sender.send(&work()))?.receive(Instant::now() + limit)
+}
+
+/// A running worker that streams messages. Dropping it kills the worker and does not wait.
+#[derive(Debug)]
+pub struct Worker<T> {
+    pid: Pid,
+    pipe: PipeReader,
+    unread: Vec<u8>,
+    message: PhantomData<T>,
+}
+
+impl<T: Serialize + DeserializeOwned> Worker<T> {
+    pub fn spawn(options: Options<'_>, work: impl FnOnce(&mut Sender<T>)) -> Result<Self, Error> {
+        let (pipe, writer) = io::pipe()?;
+        let supervisor = Pid::this();
+        // SAFETY: the caller has one thread, so no lock is held in the child.
+        match unsafe { fork() }.map_err(io::Error::from)? {
+            ForkResult::Parent { child } => Ok(Self { pid: child, pipe, unread: Vec::new(), message: PhantomData }),
+            ForkResult::Child => child::work(options, supervisor, writer, work),
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// The next message. One that has already arrived is returned even after the deadline.
+    pub fn receive(&mut self, deadline: Instant) -> Result<T, Error> {
+        let mut chunk = [0; 1 << 16];
+        loop {
+            if let Some((header, rest)) = self.unread.split_first_chunk() {
+                let length = usize::from_ne_bytes(*header);
+                if length > MAX_MESSAGE_BYTES {
+                    return Err(Error::Ended);
+                }
+                if let Some(json) = rest.get(..length) {
+                    let message = serde_json::from_slice(json).map_err(|_| Error::Ended);
+                    self.unread.drain(..header.len() + length);
+                    return message;
+                }
+            }
+            if !readable(self.pipe.as_fd(), deadline) {
+                return Err(Error::Late);
+            }
+            match self.pipe.read(&mut chunk) {
+                Ok(0) | Err(_) => return Err(Error::Ended),
+                Ok(length) => self.unread.extend_from_slice(&chunk[..length]),
+            }
+        }
+    }
+}
+
+impl<T> AsFd for Worker<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pipe.as_fd()
+    }
+}
+
+impl<T> Drop for Worker<T> {
+    fn drop(&mut self) {
+        // A worker that has been reaped elsewhere is no longer ours to kill.
+        if waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) == Ok(nix::sys::wait::WaitStatus::StillAlive) {
+            let _ = kill(self.pid, Signal::SIGKILL);
+        }
+    }
+}
+
+/// Waits until `fd` has input or has been closed. False at the deadline.
+pub fn readable(fd: BorrowedFd<'_>, deadline: Instant) -> bool {
+    loop {
+        match poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], timeout_until(deadline)) {
+            Err(nix::Error::EINTR) => {}
+            ready => return ready == Ok(1),
+        }
+    }
+}
+
+/// Rounded up, so that `poll` does not return just short of the deadline.
+pub fn timeout_until(deadline: Instant) -> PollTimeout {
+    let left = deadline.saturating_duration_since(Instant::now());
+    PollTimeout::try_from(left.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX)
+}
