@@ -1,0 +1,82 @@
+//! The one-line messages of a kernel log that bear on a hang.
+
+use regex::Regex;
+use std::sync::LazyLock;
+use whyhung_snapshot::{KernelEvent, KernelEventKind as Kind};
+
+/// A word that every such message has, and the message. The word spares most logs the cost of compiling it.
+type Message = (Kind, &'static str, LazyLock<Regex>);
+
+macro_rules! message {
+    ($kind:ident, $word:literal, $pattern:literal) => {
+        (Kind::$kind, $word, LazyLock::new(|| Regex::new($pattern).expect("the pattern is valid")))
+    };
+}
+
+static MESSAGES: [Message; 11] = [
+    message!(
+        HungTask,
+        "blocked",
+        r"INFO: task (?<process>.{1,32}?):(?<pid>[0-9]+) blocked (?:in I/O wait )?for more than [0-9]+ seconds"
+    ),
+    message!(
+        SoftLockup,
+        "lockup",
+        r"soft lockup - CPU#[0-9]+ stuck for [0-9]+s! \[(?<process>.{1,32}?):(?<pid>[0-9]+)\]"
+    ),
+    message!(
+        OomKill,
+        "Killed",
+        r"(?:(?:Memory cgroup o|O)ut of memory[^:]*: )?Killed process (?<pid>[0-9]+),? (?:UID [0-9]+, )?\((?<process>.{1,32}?)\),? total-vm:[0-9]+kB(?:,? [a-zA-Z-]+:[0-9]+kB)*"
+    ),
+    message!(
+        Segfault,
+        "segfault",
+        r"(?<process>[^ \[\]]+)\[(?<pid>[0-9]+)\]:? segfault at [0-9a-f]+(?: r?[is]p [0-9a-f]+)*(?: error [0-9a-f]+)?(?: in (?<subject>[^ \[]+))?"
+    ),
+    message!(Segfault, "protection", r"(?<process>[^ \[\]]+)\[(?<pid>[0-9]+)\] general protection(?: fault)?"),
+    message!(
+        NfsNotResponding,
+        "responding",
+        r"nfs: server (?<subject>[^ ]+) not responding(?:, (?:still trying|timed out))?"
+    ),
+    message!(NfsRecovered, " OK", r"nfs: server (?<subject>[^ ]+) OK"),
+    message!(
+        LustreEviction,
+        "evicted",
+        r"(?:LustreError: .*?)?[Tt]his client was evicted by (?<subject>[A-Za-z0-9_-]+)"
+    ),
+    message!(
+        LustreEviction,
+        "was lost",
+        r"Connection to (?:service )?(?<subject>[A-Za-z0-9_-]+) (?:\(at [^)]*\)|via nid [^ ]+) was lost"
+    ),
+    message!(
+        GpuXid,
+        "Xid",
+        r"NVRM: Xid \((?<subject>[^)]+)\): [0-9]+(?:, pid=(?:(?<pid>[0-9]+)|[^,]*))?(?:, name=(?<process>[^,]+))?.*"
+    ),
+    message!(GpuXid, "timeout", r"amdgpu (?:(?<subject>[0-9a-f:.]+): )?.*ring [^ ]+ timeout"),
+];
+
+/// The events in a kernel log, in order. A line may have any prefix, and may hold several messages run together.
+/// An event's `line` is its own message alone.
+pub fn kernel_events(log: &str) -> Vec<KernelEvent> {
+    let mut events = Vec::new();
+    for (kind, _, message) in MESSAGES.iter().filter(|(_, word, _)| log.contains(word)) {
+        for found in log.lines().flat_map(|line| message.captures_iter(line)) {
+            let part = |name| found.name(name).map(|part| part.as_str().to_owned());
+            let line = found.get_match().as_str();
+            let event = KernelEvent {
+                kind: *kind,
+                pid: part("pid").and_then(|pid| pid.parse().ok()),
+                process: part("process"),
+                subject: part("subject"),
+                line: line[..line.floor_char_boundary(300)].trim_end().to_owned(),
+            };
+            events.push((line.as_ptr().addr(), event));
+        }
+    }
+    events.sort_by_key(|&(position, _)| position);
+    events.into_iter().map(|(_, event)| event).collect()
+}
