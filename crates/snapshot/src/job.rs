@@ -33,10 +33,10 @@ pub enum Trigger {
     /// Somebody asked, or pasted text. The job runs on.
     #[default]
     Manual,
-    /// The job showed no progress for the time that it or the site set.
-    Stall,
     /// A signal was about to end the job or one of its steps, for a reason that this node was not told.
     Signal,
+    /// The job showed no progress for the time that it or the site set.
+    Stall,
     /// One step was killed while the job ran on.
     StepKill,
     /// The time limit was near. The job may have run on.
