@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use whyhung_diagnose::Class;
 
 pub const PATH: &str = "/etc/whyhung/config.yaml";
 const MAX_BYTES: u64 = 64 << 10;
@@ -90,7 +91,7 @@ pub enum StallAction {
 pub struct RequeueSettings {
     pub mode: RequeueMode,
     /// `None` leaves it to the diagnosis.
-    pub classes: Option<Vec<String>>,
+    pub classes: Option<Vec<Class>>,
     /// A job that has been restarted this often is not requeued again.
     pub max_attempts: u32,
 }

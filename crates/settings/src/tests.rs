@@ -36,6 +36,7 @@ fn an_error_names_the_line_and_what_is_accepted() {
         ("enabled: maybe\n", 1, "a boolean"),
         ("tick: 1m\npartitions: debug\n", 2, "[debug, gpu]"),
         ("requeue:\n  max_attempts: 1\n  mode: always\n", 3, "`opt-in`"),
+        ("requeue:\n  classes:\n    - fuse-hang\n    - hang\n", 4, "`mpi-stall`"),
         ("spool:\n  max_size: 12\n", 2, "500M"),
         ("tick: 1m\nstall_after: never\n", 2, "`off`"),
     ] {
