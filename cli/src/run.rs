@@ -1,8 +1,94 @@
 //! `whyhung run`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use crate::snap::{own_memory_cgroup, publish, report_directory};
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+use whyhung_settings::{Settings, parse_duration};
+use whyhung_snapshot::Snapshot;
+use whyhung_snapshot::text::plain;
+use whyhung_supervise::{Error, Observer, Options, supervise};
 
-pub fn main(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this build has no `run`")
+/// Runs a command, and says why it hung if it times out or is sent SIGTERM
+///
+/// It ends as the command ends, or with status 124 at the timeout. It needs no scheduler and no root.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Report after this long, then send the command's processes SIGTERM. 0 means never
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// How long after that SIGTERM they are sent SIGKILL
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "30s")]
+    kill_after: Duration,
+    /// The report directory [default: ./whyhung-PID]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+struct Reporter {
+    directory: PathBuf,
+}
+
+impl Observer for Reporter {
+    fn snapshot(&mut self, snapshot: Snapshot) {
+        let published = publish(&self.directory, snapshot);
+        let mut text: String =
+            published.problems.iter().map(|problem| format!("whyhung: {}\n", plain(problem))).collect();
+        text += &match &published.directory {
+            Some(directory) => {
+                format!(
+                    "whyhung: {} Report: {}\n",
+                    plain(&published.summary),
+                    plain(&directory.join("report.txt").to_string_lossy())
+                )
+            }
+            None => published.text,
+        };
+        say(&text);
+    }
+}
+
+/// From a worker, since our error output may be the full pipe or the dead mount that the job hangs on.
+fn say(text: &str) {
+    let Ok(mut copy) = std::io::stderr().as_fd().try_clone_to_owned().map(std::fs::File::from) else { return };
+    let options = whyhung_worker::Options { keep: &[copy.as_raw_fd()], ..Default::default() };
+    let _ = whyhung_worker::run(options, Duration::from_secs(2), || copy.write_all(text.as_bytes()).is_ok());
+    // Closing it can block as well.
+    std::mem::forget(copy);
+}
+
+pub fn main(args: Args) -> anyhow::Result<ExitCode> {
+    let settings = Settings::load().unwrap_or_else(|error| {
+        eprintln!("whyhung: using the default settings: {}", plain(&error.to_string()));
+        Settings::default()
+    });
+    let options = Options {
+        timeout: args.timeout.filter(|timeout| !timeout.is_zero()),
+        kill_after: args.kill_after,
+        max_hold: settings.max_hold,
+        tick: settings.tick,
+        memory_cgroup: own_memory_cgroup(std::process::id()),
+        ..Options::default()
+    };
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]);
+    let mut reporter = Reporter { directory: report_directory(args.out, std::process::id()) };
+    match supervise(command, &options, &mut reporter) {
+        Ok(outcome) => outcome.exit(),
+        Err(error) => {
+            eprintln!("whyhung: {}", plain(&error.to_string()));
+            // As a shell and `timeout` have them.
+            Ok(ExitCode::from(match error {
+                Error::Start { cause, .. } if cause.kind() == ErrorKind::NotFound => 127,
+                Error::Start { .. } => 126,
+                Error::Setup(_) => 125,
+            }))
+        }
+    }
 }

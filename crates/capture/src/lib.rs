@@ -1,1 +1,132 @@
-//! Reads processes, stacks and cgroup memory into a snapshot.
+//! Reads a job's live processes into a snapshot, without hanging and without harming them.
+//!
+//! The caller is the supervisor. It keeps the deadlines, reads nothing that can block, and collects what three
+//! workers send:
+//!
+//! - the **sampler** has the caller's privileges. It reads `/proc`, stops running threads for a moment, copies
+//!   stacks and opens handles. It touches no filesystem of the job's and interprets none of its memory;
+//! - the **analyst** runs as the job's user. It walks the copied stacks, finds what each thread waits for, and names
+//!   the frames;
+//! - the **Python reader** runs as the job's user too, apart from the analyst because it maps the interpreter's file.
+
+mod analyst;
+mod assemble;
+pub mod cgroup;
+mod channel;
+mod facts;
+mod interleave;
+mod kernel_file;
+mod look;
+mod maps;
+mod memory;
+mod message;
+mod patience;
+mod python;
+mod sampler;
+mod supervisor;
+mod syscall;
+pub mod tree;
+
+pub use look::Look;
+pub use sampler::{owner_of, yama_obstacle};
+pub use supervisor::capture;
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use whyhung_snapshot::Snapshot;
+use whyhung_worker::Identity;
+
+/// Past these, a gap says how many were left out.
+const MAX_PROCESSES: usize = 16_384;
+const MAX_THREADS: usize = 131_072;
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// Descendants, and orphans that are still in the session or process group of one of them.
+    Tree {
+        root: u32,
+        include_root: bool,
+    },
+    /// A cgroup's directory, with those below it.
+    Cgroup(PathBuf),
+    Pids(Vec<u32>),
+}
+
+#[derive(Clone, Debug)]
+pub struct MemoryCgroup {
+    pub directory: PathBuf,
+    /// It holds more than the job, so only its counters are read.
+    pub shared: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub targets: Vec<Target>,
+    /// The job's user, if that is not the caller. Anyone else's processes, and setuid ones, show only as a gap.
+    pub user: Option<Identity>,
+    /// The scheduler's processes. One is included only while a thread of it is blocked in the kernel or on a
+    /// filesystem, and then with that thread's state, wait and kernel stack alone.
+    pub daemons: Vec<u32>,
+    pub memory_cgroup: Option<MemoryCgroup>,
+    /// Fewer are taken if they would not fit before `hold_until`.
+    pub samples: u32,
+    pub interval: Duration,
+    /// Without them, only states, kernel stacks and waits on files are read, of any process that the caller may see.
+    pub user_stacks: bool,
+    /// Look up source lines and inlined calls.
+    pub lines: bool,
+    /// The job is about to be killed, so a blocked thread may be stopped if its walk needs it.
+    pub ending: bool,
+    /// `release` is called by then.
+    pub hold_until: Instant,
+    /// `capture` returns by then, with gaps for what it lacks.
+    pub deadline: Instant,
+    /// An earlier look at the same job.
+    pub earlier: Option<Look>,
+    /// Whether [`Captured::look`] is wanted. It is empty otherwise.
+    pub keep_look: bool,
+    /// The capture ends early, with what it has, when this can be read.
+    pub cancel: Option<Arc<OwnedFd>>,
+}
+
+impl Request {
+    /// Both time limits count from now.
+    pub fn new(targets: Vec<Target>) -> Self {
+        let now = Instant::now();
+        Self {
+            targets,
+            user: None,
+            daemons: Vec::new(),
+            memory_cgroup: None,
+            samples: 3,
+            interval: Duration::from_millis(150),
+            user_stacks: true,
+            lines: true,
+            ending: false,
+            hold_until: now + Duration::from_secs(10),
+            deadline: now + Duration::from_secs(30),
+            earlier: None,
+            keep_look: true,
+            cancel: None,
+        }
+    }
+}
+
+pub struct Captured {
+    /// With `taken`, `processes`, `stacks`, `memory` and `gaps`. The rest is the caller's to fill in.
+    pub snapshot: Snapshot,
+    pub look: Look,
+}
+
+/// Nanoseconds since the node booted, not counting suspension.
+fn monotonic_ns() -> i64 {
+    let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC);
+    now.map_or(0, |now| now.tv_sec() * 1_000_000_000 + now.tv_nsec())
+}
+
+/// A thread that panicked has left nothing half-changed that matters more than going on.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

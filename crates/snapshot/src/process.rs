@@ -26,6 +26,9 @@ pub struct Process {
     pub daemon: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rss_bytes: Option<u64>,
+    /// The time since it started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub age_ms: Option<u64>,
     /// The process that was debugging this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracer: Option<u32>,

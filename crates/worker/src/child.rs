@@ -9,24 +9,36 @@ use std::io::{self, PipeWriter, Write};
 use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
 
-/// The worker's end of its channel to the supervisor.
+/// The worker's end of its channel to the supervisor. Its threads may each have a clone.
 #[derive(Debug)]
 pub struct Sender<T> {
-    pipe: PipeWriter,
-    message: PhantomData<T>,
+    pipe: Arc<Mutex<PipeWriter>>,
+    message: PhantomData<fn(T)>,
+}
+
+impl<T> Clone for Sender<T> {
+    fn clone(&self) -> Self {
+        Self { pipe: self.pipe.clone(), message: PhantomData }
+    }
+}
+
+impl<T> Sender<T> {
+    pub(crate) fn new(pipe: PipeWriter) -> Self {
+        Self { pipe: Arc::new(Mutex::new(pipe)), message: PhantomData }
+    }
 }
 
 impl<T: Serialize> Sender<T> {
-    /// Ends the worker if nobody listens any more.
-    pub fn send(&mut self, message: &T) {
+    /// A message that nobody listens for is dropped: the supervisor has killed this worker by then.
+    pub fn send(&self, message: &T) {
         const HEADER: usize = size_of::<usize>();
         let mut frame = vec![0; HEADER];
-        let encoded = serde_json::to_writer(&mut frame, message);
-        let length = frame.len() - HEADER;
-        frame[..HEADER].copy_from_slice(&length.to_ne_bytes());
-        if encoded.is_err() || self.pipe.write_all(&frame).is_err() {
-            exit(1);
+        if serde_json::to_writer(&mut frame, message).is_ok() {
+            let length = frame.len() - HEADER;
+            frame[..HEADER].copy_from_slice(&length.to_ne_bytes());
+            let _ = self.pipe.lock().unwrap_or_else(PoisonError::into_inner).write_all(&frame);
         }
     }
 }
@@ -34,13 +46,14 @@ impl<T: Serialize> Sender<T> {
 pub(crate) fn work<T>(options: Options<'_>, supervisor: Pid, pipe: PipeWriter, work: impl FnOnce(&mut Sender<T>)) -> ! {
     let outcome = catch_unwind(AssertUnwindSafe(|| -> io::Result<()> {
         detach(&[options.keep, &[pipe.as_raw_fd()]].concat())?;
+        nix::sys::prctl::set_name(crate::abandoned::WORKER_NAME)?;
         if let Some(user) = options.user {
             user.assume()?;
         }
         // Set after the change of user, which clears it.
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         if Pid::parent() == supervisor {
-            work(&mut Sender { pipe, message: PhantomData });
+            work(&mut Sender::new(pipe));
         }
         Ok(())
     }));

@@ -6,16 +6,16 @@
 //!
 //! Workers are forked and not executed, so **the calling process must have one thread**.
 
+mod abandoned;
 mod child;
 mod identity;
 
+pub use abandoned::{node_directory, workers};
 pub use child::{Sender, detach};
 pub use identity::Identity;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::{ForkResult, Pid, Uid, fork};
 use serde::{Serialize, de::DeserializeOwned};
 use std::io::{self, PipeReader, Read};
 use std::marker::PhantomData;
@@ -33,6 +33,8 @@ pub enum Error {
     Late,
     #[error("the worker ended without an answer")]
     Ended,
+    #[error("{0} earlier workers are still stuck on this node, so no other is started")]
+    TooManyStuck(usize),
 }
 
 /// What a worker keeps and gives up.
@@ -53,10 +55,11 @@ pub fn run<T: Serialize + DeserializeOwned>(
     Worker::spawn(options, |sender| sender.send(&work()))?.receive(Instant::now() + limit)
 }
 
-/// A running worker that streams messages. Dropping it kills the worker and does not wait.
+/// A running worker that streams messages. Dropping it kills the worker, and waits for a moment at most.
 #[derive(Debug)]
 pub struct Worker<T> {
-    pid: Pid,
+    /// The process, and the user that it runs as. A thread has none.
+    process: Option<(Pid, u32)>,
     pipe: PipeReader,
     unread: Vec<u8>,
     message: PhantomData<T>,
@@ -64,22 +67,39 @@ pub struct Worker<T> {
 
 impl<T: Serialize + DeserializeOwned> Worker<T> {
     pub fn spawn(options: Options<'_>, work: impl FnOnce(&mut Sender<T>)) -> Result<Self, Error> {
+        let uid = options.user.map_or_else(|| Uid::effective().as_raw(), |user| user.uid);
+        abandoned::check_room(uid)?;
         let (pipe, writer) = io::pipe()?;
         let supervisor = Pid::this();
         // SAFETY: the caller has one thread, so no lock is held in the child.
         match unsafe { fork() }.map_err(io::Error::from)? {
-            ForkResult::Parent { child } => Ok(Self { pid: child, pipe, unread: Vec::new(), message: PhantomData }),
+            ForkResult::Parent { child } => {
+                abandoned::note_started(child);
+                Ok(Self { process: Some((child, uid)), pipe, unread: Vec::new(), message: PhantomData })
+            }
             ForkResult::Child => child::work(options, supervisor, writer, work),
         }
     }
 
+    /// Runs `work` in a thread of this process, for what only a job's ancestor is allowed to do.
+    ///
+    /// Nothing can kill it. So it must make only calls that a fatal signal ends, hold no lock while it blocks, and end
+    /// by itself before the next worker is forked.
+    pub fn spawn_thread(work: impl FnOnce(&mut Sender<T>) + Send + 'static) -> Result<Self, Error>
+    where
+        T: 'static,
+    {
+        let (pipe, writer) = io::pipe()?;
+        std::thread::Builder::new().spawn(|| work(&mut Sender::new(writer)))?;
+        Ok(Self { process: None, pipe, unread: Vec::new(), message: PhantomData })
+    }
+
     pub fn pid(&self) -> Pid {
-        self.pid
+        self.process.map_or_else(Pid::this, |(pid, _)| pid)
     }
 
     /// The next message. One that has already arrived is returned even after the deadline.
     pub fn receive(&mut self, deadline: Instant) -> Result<T, Error> {
-        let mut chunk = [0; 1 << 16];
         loop {
             if let Some((header, rest)) = self.unread.split_first_chunk() {
                 let length = usize::from_ne_bytes(*header);
@@ -95,6 +115,7 @@ impl<T: Serialize + DeserializeOwned> Worker<T> {
             if !readable(self.pipe.as_fd(), deadline) {
                 return Err(Error::Late);
             }
+            let mut chunk = [0; 1 << 16];
             match self.pipe.read(&mut chunk) {
                 Ok(0) | Err(_) => return Err(Error::Ended),
                 Ok(length) => self.unread.extend_from_slice(&chunk[..length]),
@@ -111,9 +132,8 @@ impl<T> AsFd for Worker<T> {
 
 impl<T> Drop for Worker<T> {
     fn drop(&mut self) {
-        // A worker that has been reaped elsewhere is no longer ours to kill.
-        if waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) == Ok(nix::sys::wait::WaitStatus::StillAlive) {
-            let _ = kill(self.pid, Signal::SIGKILL);
+        if let Some((pid, uid)) = self.process {
+            abandoned::end(pid, uid);
         }
     }
 }

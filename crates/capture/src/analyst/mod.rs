@@ -1,0 +1,125 @@
+//! The worker that interprets what the sampler copied, as the job's user.
+//!
+//! One thread takes the sampler's images as fast as they come. Another finds waits and open files, which need the
+//! live process and so must not queue behind a slow filesystem. The main thread walks stacks, and names them last.
+
+mod modules;
+mod naming;
+mod prints;
+mod walker;
+
+use crate::facts::{self, Subject};
+use crate::maps::{FileId, Maps};
+use crate::message::{Analysed, Image};
+use crate::{Request, channel};
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{PipeReader, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+use whyhung_snapshot::Wait;
+use whyhung_worker::Sender;
+
+/// A process's address space, as long as its map stays the same.
+struct Space {
+    memory: Arc<File>,
+    root: Option<Arc<OwnedFd>>,
+    maps: Maps,
+}
+
+struct Arrival {
+    image: Image,
+    bytes: Vec<u8>,
+    space: Option<Arc<Space>>,
+    files: Vec<(FileId, Arc<OwnedFd>)>,
+}
+
+impl Arrival {
+    fn subject(&self) -> Subject<'_> {
+        let (memory, maps) = self.space.as_ref().map(|space| (&space.memory, &space.maps)).unzip();
+        Subject { image: &self.image, bytes: &self.bytes, memory, maps }
+    }
+}
+
+/// `released` is closed once the job has been let go.
+pub fn run(request: &Request, sampler: &UnixStream, mut released: &PipeReader, sender: &Sender<Analysed>) {
+    channel::allow_many_files();
+    let ((to_walker, for_walker), (to_finder, for_finder)) = (mpsc::channel(), mpsc::channel());
+    let mut walker = walker::Walker::new(request, sampler, sender);
+    let mutexes = std::thread::scope(|scope| {
+        scope.spawn(|| receive(sampler, [to_walker, to_finder]));
+        let finder = scope.spawn(|| find_facts(for_finder, sender));
+        for arrival in for_walker {
+            or_gap(sender, arrival.image.pid, "stacks", || walker.walk(&arrival));
+        }
+        finder.join().unwrap_or_default()
+    });
+    let mut namer = naming::Namer::new(walker.finish(), &mutexes, sender);
+    namer.names(|module| module.is_in_memory());
+    sender.send(&Analysed::Released);
+    let _ = released.read(&mut [0]);
+    crate::patience::set_limit(naming::PATIENCE);
+    namer.names(|module| !module.is_in_memory());
+    if request.lines {
+        namer.lines();
+    }
+    sender.send(&Analysed::Finished);
+    // The process ends next, which is quicker than freeing all this.
+    std::mem::forget(namer);
+}
+
+fn receive(sampler: &UnixStream, queues: [mpsc::Sender<Arc<Arrival>>; 2]) {
+    let mut spaces = HashMap::new();
+    while let Ok(channel::Parcel::<Image> { value: image, mut bytes, files }) = channel::receive(sampler) {
+        let mut handles = files.into_iter();
+        if image.maps.is_some() || !image.readable {
+            spaces.remove(&image.pid);
+        }
+        if let (Some(text), Some(memory)) = (&image.maps, handles.next()) {
+            let (maps, root) = (Maps::parse(bytes.split_off(text.start)), handles.next().map(Arc::new));
+            spaces.insert(image.pid, Arc::new(Space { memory: Arc::new(memory.into()), root, maps }));
+        }
+        let files = image.files.iter().copied().zip(handles.map(Arc::new)).collect();
+        let arrival = Arc::new(Arrival { space: spaces.get(&image.pid).cloned(), image, bytes, files });
+        queues.iter().for_each(|queue| drop(queue.send(arrival.clone())));
+    }
+}
+
+/// Returns the process and address of each mutex that a thread waits for.
+fn find_facts(arrivals: mpsc::Receiver<Arc<Arrival>>, sender: &Sender<Analysed>) -> BTreeSet<(u32, u64)> {
+    let (mut programs, mut tables, mut mutexes) = (HashMap::new(), facts::Tables::default(), BTreeSet::new());
+    for arrival in arrivals {
+        let (pid, subject) = (arrival.image.pid, arrival.subject());
+        or_gap(sender, pid, "waits and open files", || {
+            // They are read again if it runs another program, and kept if it loses its memory.
+            let program = subject.maps.and_then(|maps| Some(maps.code_files().next()?.file));
+            if programs.get(&pid).is_none_or(|known| program.is_some() && *known != program) {
+                programs.insert(pid, program);
+                let (details, gaps) = facts::details(&subject);
+                gaps.into_iter()
+                    .map(Analysed::Gap)
+                    .chain([Analysed::Details(details)])
+                    .for_each(|found| sender.send(&found));
+            }
+            let waits = facts::waits(&subject, &mut tables);
+            for (_, found) in &waits.threads {
+                if let Wait::Mutex { address, .. } = found.wait {
+                    mutexes.insert((pid, address));
+                }
+            }
+            if !waits.threads.is_empty() {
+                sender.send(&Analysed::Waits(waits));
+            }
+        });
+    }
+    mutexes
+}
+
+/// A fault in a parser costs one process.
+fn or_gap(sender: &Sender<Analysed>, pid: u32, what: &str, work: impl FnOnce()) {
+    if catch_unwind(AssertUnwindSafe(work)).is_err() {
+        sender.send(&Analysed::Gap(crate::message::gap(pid, what, "whyhung failed on this process's data")));
+    }
+}

@@ -1,0 +1,91 @@
+//! What is read once for each process: its program, command line, rank and open files.
+
+use super::{Subject, rank};
+use crate::kernel_file::{Directory, number, value};
+use crate::message::{Details, gap, gap_from};
+use crate::patience::{Resource, patiently};
+use std::ffi::CString;
+use std::io;
+use whyhung_snapshot::{Gap, OpenFile};
+
+const MAX_COMMAND_BYTES: u64 = 4096;
+const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
+const MAX_FILES: usize = 4096;
+
+pub fn details(subject: &Subject<'_>) -> (Details, Vec<Gap>) {
+    let pid = subject.image.pid;
+    let (mut details, mut gaps) = (Details { pid, ..Details::default() }, Vec::new());
+    let readable = subject.image.readable;
+    let of_process = subject.patiently(move |files| {
+        // Both lie in its memory.
+        let read = |name, limit| if readable { files.bytes(name, limit).unwrap_or_default() } else { Vec::new() };
+        Ok((
+            files.link("exe").ok(),
+            read("cmdline", MAX_COMMAND_BYTES),
+            read("environ", MAX_ENVIRONMENT_BYTES),
+            descriptors(files),
+        ))
+    });
+    let (exe, command, environment, (open, count)) = match of_process {
+        Ok(read) => read,
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+            return (details, vec![gap_from(Some(pid), "command line, rank and files", &error)]);
+        }
+        Err(_) => return (details, gaps),
+    };
+    details.exe = exe.map(|exe| exe.to_string_lossy().into_owned());
+    if let Some(last) = command.iter().rposition(|&byte| byte != 0) {
+        details.command =
+            command[..=last].split(|&byte| byte == 0).map(|word| String::from_utf8_lossy(word).into_owned()).collect();
+    }
+    (details.rank, details.world_size) = rank::of(&environment, subject.image.step.as_deref());
+    if count > MAX_FILES {
+        gaps.push(gap(pid, "some open files", format!("only {MAX_FILES} of {count} are listed")));
+    }
+    for (mut file, info) in open {
+        if value(&info, "lock").is_some() {
+            details.locked.push(file.path.clone());
+        }
+        if file.writable && file.path.starts_with('/') && !file.path.starts_with("/dev/") {
+            file.modified_ago_s = attributes(subject.image.live_tid, file.fd, &info).ok().and_then(modified_ago_s);
+        }
+        details.files.push(file);
+    }
+    (details, gaps)
+}
+
+/// Each with its `fdinfo`, and how many there are.
+fn descriptors(files: &Directory) -> (Vec<(OpenFile, String)>, usize) {
+    let fds = files.numbers_in("fd");
+    let open = fds.iter().take(MAX_FILES).filter_map(|&fd| {
+        let path = files.link(&format!("fd/{fd}")).ok()?.to_string_lossy().into_owned();
+        let telling = path.starts_with('/') || path.starts_with("pipe:");
+        let info = if telling { files.head(&format!("fdinfo/{fd}")).ok()? } else { String::new() };
+        let flags = value(&info, "flags").and_then(|flags| i32::from_str_radix(flags, 8).ok());
+        let writable = flags.is_none_or(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY);
+        Some((OpenFile { fd, path, writable, ..OpenFile::default() }, info))
+    });
+    (open.collect(), fds.len())
+}
+
+/// What the kernel remembers of an open file. Not every filesystem obeys the request to leave its server alone.
+pub(super) fn attributes(tid: u32, fd: u32, fdinfo: &str) -> io::Result<libc::statx> {
+    let path = CString::new(format!("/proc/{tid}/fd/{fd}"))?;
+    patiently(Resource::Mount { id: number(fdinfo, "mnt_id").unwrap_or(0) }, move || {
+        let wanted = libc::STATX_TYPE | libc::STATX_MTIME | libc::STATX_INO;
+        // SAFETY: all zeros is a valid `statx`, the path is a C string, and the kernel writes only to `found`.
+        unsafe {
+            let mut found: libc::statx = std::mem::zeroed();
+            match libc::statx(libc::AT_FDCWD, path.as_ptr(), libc::AT_STATX_DONT_SYNC, wanted, &mut found) {
+                0 => Ok(found),
+                _ => Err(io::Error::last_os_error()),
+            }
+        }
+    })
+}
+
+fn modified_ago_s(file: libc::statx) -> Option<u64> {
+    let now = whyhung_snapshot::Time::now().0 / 1000;
+    (u32::from(file.stx_mode) & libc::S_IFMT == libc::S_IFREG)
+        .then(|| now.saturating_sub(file.stx_mtime.tv_sec).max(0) as u64)
+}

@@ -1,0 +1,193 @@
+//! The worker that reads `/proc`, in a few rounds a moment apart.
+//!
+//! Under Yama it is a thread of the supervisor's, so every call that it makes must end on a fatal signal: it reads
+//! memory through `mem` and never `process_vm_readv`, and opens the job's files with `O_PATH` only.
+
+mod access;
+mod clock;
+mod pool;
+mod process;
+pub(crate) mod stat;
+mod stop;
+mod thread;
+
+pub use access::{owner_of, yama_obstacle};
+
+use crate::maps::FileId;
+use crate::message::Sampled;
+use crate::{MAX_PROCESSES, Request, Target, cgroup, channel, lock, memory, tree};
+use process::Tracked;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io::Read;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+use whyhung_snapshot::Gap;
+use whyhung_worker::Sender;
+
+pub struct Plan {
+    request: Request,
+    supervisor: u32,
+    /// The supervisor's other children that are not the job's.
+    workers: Vec<u32>,
+    to_analyst: UnixStream,
+    to_python: UnixStream,
+}
+
+impl Plan {
+    pub fn new(request: &Request, to_analyst: UnixStream, to_python: UnixStream) -> Self {
+        let Request { targets, user, daemons, memory_cgroup, .. } = request;
+        let (targets, user, daemons, memory_cgroup) =
+            (targets.clone(), user.clone(), daemons.clone(), memory_cgroup.clone());
+        let request = Request { targets, user, daemons, memory_cgroup, earlier: None, cancel: None, ..*request };
+        Self { request, supervisor: std::process::id(), workers: whyhung_worker::workers(), to_analyst, to_python }
+    }
+
+    fn processes(&self) -> Vec<u32> {
+        let ours = |pid: u32| pid == self.supervisor || pid == std::process::id() || self.workers.contains(&pid);
+        let mut found = BTreeSet::new();
+        for target in &self.request.targets {
+            match target {
+                Target::Pids(pids) => found.extend(pids),
+                Target::Cgroup(directory) => found.extend(cgroup::pids(directory)),
+                Target::Tree { root, include_root } => {
+                    // A supervisor adopts its job's orphans, and shares a process group with strangers.
+                    let tree = tree::members(*root, *root != self.supervisor, &ours);
+                    found.extend(tree.into_iter().filter(|pid| *include_root || pid != root));
+                }
+            }
+        }
+        found.into_iter().filter(|pid| !ours(*pid) && !self.request.daemons.contains(pid)).collect()
+    }
+
+    /// Whether the job is the supervisor's own, and nobody but an ancestor may read its threads.
+    pub fn needs_ancestor(&self) -> bool {
+        let own = |target: &Target| matches!(target, Target::Tree { root, .. } if *root == self.supervisor);
+        self.request.targets.iter().any(own) && access::only_ancestors_may_trace()
+    }
+}
+
+/// What all of the sampler's threads share.
+struct Shared {
+    plan: Plan,
+    /// Whose processes may be shown.
+    owner: u32,
+    supervisor: Sender<Sampled>,
+    /// Held for the whole of a message. It lists the files that the analyst has a handle of.
+    analyst: Mutex<HashSet<FileId>>,
+    python: Mutex<()>,
+    cpus: Mutex<BTreeSet<u32>>,
+    threads: AtomicUsize,
+    /// A read that was given up on may return later, and must then stop nothing.
+    over: AtomicBool,
+}
+
+/// One round of samples.
+struct Round {
+    number: u32,
+    /// The blocked threads that may be stopped.
+    to_stop: HashSet<u32>,
+}
+
+pub fn run(plan: Plan, sender: &Sender<Sampled>) {
+    channel::allow_many_files();
+    let shared = Arc::new(Shared {
+        owner: plan.request.user.as_ref().map_or_else(|| nix::unistd::geteuid().as_raw(), |user| user.uid),
+        plan,
+        supervisor: sender.clone(),
+        analyst: Mutex::default(),
+        python: Mutex::default(),
+        cpus: Mutex::default(),
+        threads: AtomicUsize::new(0),
+        over: AtomicBool::new(false),
+    });
+    let (plan, request) = (&shared.plan, &shared.plan.request);
+    let cgroup = request.memory_cgroup.as_ref().and_then(|wanted| match memory::Cgroup::open(&wanted.directory) {
+        Ok(cgroup) => Some((cgroup, wanted.shared)),
+        Err(error) => {
+            if !wanted.shared {
+                sender.send(&Sampled::Gap(Gap::new("memory figures", error)));
+            }
+            None
+        }
+    });
+    let limit_hits = || cgroup.as_ref().and_then(|(cgroup, _)| cgroup.limit_hits());
+    let hits_before = limit_hits();
+    let mut tracked = HashMap::new();
+    let mut took = std::time::Duration::ZERO;
+    for number in 0.. {
+        let start = Instant::now();
+        // What the analyst still has to do after the last round needs time too.
+        let fits_another = |took| start + request.interval.max(took) + 2 * took < request.hold_until;
+        let last = number + 1 >= request.samples || !fits_another(took);
+        let to_stop = if last && request.ending { wanted_stops(&plan.to_analyst) } else { HashSet::new() };
+        took = sample(&shared, Round { number, to_stop }, &mut tracked);
+        if let (0, Some((cgroup, is_shared))) = (number, &cgroup) {
+            let (memory, gap) = cgroup.read(*is_shared);
+            gap.map(Sampled::Gap)
+                .into_iter()
+                .chain([Sampled::Memory(memory)])
+                .for_each(|message| sender.send(&message));
+        }
+        let next = (start + request.interval).max(Instant::now());
+        if last || next + took >= request.hold_until {
+            break;
+        }
+        std::thread::sleep(next.saturating_duration_since(Instant::now()));
+    }
+    shared.over.store(true, Ordering::Relaxed);
+    for socket in [&plan.to_analyst, &plan.to_python] {
+        let _ = socket.shutdown(Shutdown::Both);
+    }
+    if let Some((before, after)) = hits_before.zip(limit_hits()) {
+        sender.send(&Sampled::LimitHitsDuring(after.saturating_sub(before)));
+    }
+    sender.send(&Sampled::Released);
+    let cpus = lock(&shared.cpus).iter().copied().collect();
+    clock::measure(cpus, sender);
+    sender.send(&Sampled::Finished);
+}
+
+/// Samples every process once, and returns how long that took, not counting reads that blocked.
+fn sample(shared: &Arc<Shared>, round: Round, tracked: &mut HashMap<u32, Arc<Tracked>>) -> std::time::Duration {
+    let (request, start) = (&shared.plan.request, Instant::now());
+    let mut pids = shared.plan.processes();
+    if pids.len() > MAX_PROCESSES {
+        let why = format!("only {MAX_PROCESSES} of {} are read", pids.len());
+        shared.supervisor.send(&Sampled::Gap(Gap::new("some processes", why)));
+        pids.truncate(MAX_PROCESSES);
+    }
+    let all = pids.into_iter().map(|pid| (pid, false)).chain(request.daemons.iter().map(|&pid| (pid, true)));
+    let mut batch: Vec<_> = all
+        .map(|(pid, daemon)| {
+            tracked.entry(pid).or_insert_with(|| Arc::new(Tracked::new(pid, daemon, request.user_stacks))).clone()
+        })
+        .collect();
+    shared.threads.store(0, Ordering::Relaxed);
+    let (round, mut took) = (Arc::new(round), None);
+    while !batch.is_empty() {
+        let (for_pool, round) = (shared.clone(), round.clone());
+        let outcome =
+            pool::run(batch, request.deadline, move |process, watch| process.sample(&for_pool, &round, watch));
+        took.get_or_insert(outcome.last_finished.saturating_duration_since(start));
+        // Each is read again at once, without the files that share the lock that blocked.
+        batch = outcome
+            .blocked
+            .into_iter()
+            .filter_map(|(process, read)| process.give_up(read, shared))
+            .map(Arc::new)
+            .collect();
+        tracked.extend(batch.iter().map(|process| (process.pid, process.clone())));
+    }
+    took.unwrap_or_default()
+}
+
+/// The threads whose walks lacked a register, as far as the analyst has come.
+fn wanted_stops(mut analyst: &UnixStream) -> HashSet<u32> {
+    let mut bytes = vec![0; 1 << 18];
+    let waiting = whyhung_worker::readable(std::os::fd::AsFd::as_fd(analyst), Instant::now());
+    let length = if waiting { analyst.read(&mut bytes).unwrap_or(0) } else { 0 };
+    bytes[..length].as_chunks().0.iter().map(|tid| u32::from_ne_bytes(*tid)).collect()
+}

@@ -1,0 +1,145 @@
+//! Starts the workers, keeps the deadlines and collects what arrives.
+
+use crate::assemble::Collected;
+use crate::message::{Analysed, Sampled};
+use crate::{Captured, Request, analyst, python, sampler};
+use nix::poll::{PollFd, PollFlags, poll};
+use serde::{Serialize, de::DeserializeOwned};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+use whyhung_snapshot::Gap;
+use whyhung_worker::{Error, Options, Worker, timeout_until};
+
+/// Ending three workers that will not die takes this long.
+const WINDING_UP: Duration = Duration::from_millis(80);
+
+/// Looks at the processes, and calls `release` as soon as they may die. Names and lines, which cost the most,
+/// are looked up once it has returned. The caller must have one thread.
+pub fn capture(request: Request, release: impl FnOnce()) -> Captured {
+    let mut collected = Collected::new();
+    let mut release = Some(release);
+    let mut let_go = || release.take().into_iter().for_each(|release| release());
+    match Crew::start(&request) {
+        Ok(crew) => crew.collect(&request, &mut collected, &mut let_go),
+        Err(error) => collected.gaps.push(Gap::new("the job's processes", error)),
+    }
+    let_go();
+    collected.assemble(&request)
+}
+
+struct Member<T> {
+    /// `None` once it has ended.
+    worker: Option<Worker<T>>,
+    released: bool,
+    /// What is missing if it ends early.
+    duty: &'static str,
+}
+
+struct Crew {
+    sampler: Member<Sampled>,
+    analyst: Member<Analysed>,
+    python: Member<Analysed>,
+    /// Closing it tells the analyst to start on names and lines.
+    hold: Option<std::io::PipeWriter>,
+    gaps: Vec<Gap>,
+}
+
+impl Crew {
+    fn start(request: &Request) -> Result<Self, Error> {
+        let ((to_analyst, for_analyst), (to_python, for_python)) = (UnixStream::pair()?, UnixStream::pair()?);
+        let (user, mut gaps) = (request.user.as_ref(), Vec::new());
+        let (released, hold) = std::io::pipe()?;
+        let keep = [for_analyst.as_raw_fd(), released.as_raw_fd()];
+        let analyst = Worker::spawn(Options { user, keep: &keep }, |sender| {
+            analyst::run(request, &for_analyst, &released, sender);
+        });
+        let analyst = Member::new(analyst, "some stacks, names or lines", &mut gaps);
+        let python =
+            Worker::spawn(Options { user, keep: &[for_python.as_raw_fd()] }, |sender| python::run(&for_python, sender));
+        let python = Member::new(python, "some Python frames", &mut gaps);
+        drop((for_analyst, for_python));
+
+        let keep = [to_analyst.as_raw_fd(), to_python.as_raw_fd()];
+        let plan = sampler::Plan::new(request, to_analyst, to_python);
+        let sampler = if plan.needs_ancestor() {
+            Worker::spawn_thread(|sender| sampler::run(plan, sender))
+        } else {
+            Worker::spawn(Options { user: None, keep: &keep }, |sender| sampler::run(plan, sender))
+        }?;
+        Ok(Self {
+            sampler: Member::new(Ok(sampler), "some processes", &mut gaps),
+            analyst,
+            python,
+            hold: Some(hold),
+            gaps,
+        })
+    }
+
+    fn collect(mut self, request: &Request, collected: &mut Collected, release: &mut impl FnMut()) {
+        let deadline = request.deadline.checked_sub(WINDING_UP).unwrap_or(request.deadline);
+        while Instant::now() < deadline {
+            let ends = [
+                self.sampler.worker.as_ref().map(AsFd::as_fd),
+                self.analyst.worker.as_ref().map(AsFd::as_fd),
+                self.python.worker.as_ref().map(AsFd::as_fd),
+            ];
+            let mut ends: Vec<_> = ends.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            if ends.is_empty() {
+                break;
+            }
+            ends.extend(request.cancel.iter().map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN)));
+            let until = if self.hold.is_some() { request.hold_until.min(deadline) } else { deadline };
+            let _ = poll(&mut ends, timeout_until(until));
+            if request.cancel.is_some() && ends.last().and_then(PollFd::any) == Some(true) {
+                break;
+            }
+            self.sampler.drain(until, &mut self.gaps, |message| collected.add_sampled(message));
+            self.analyst.drain(until, &mut self.gaps, |message| collected.add_analysed(message));
+            self.python.drain(until, &mut self.gaps, |message| collected.add_analysed(message));
+            let finished = self.sampler.released && self.analyst.released && self.python.released;
+            if self.hold.is_some() && (finished || Instant::now() >= until) {
+                release();
+                self.hold = None;
+            }
+        }
+        release();
+        let late = [self.sampler.late(), self.analyst.late(), self.python.late()];
+        collected.gaps.extend(self.gaps.into_iter().chain(late.into_iter().flatten()));
+    }
+}
+
+/// What a message means for its sender's part in the capture.
+pub enum Progress {
+    Working,
+    Released,
+    Finished,
+}
+
+impl<T: Serialize + DeserializeOwned> Member<T> {
+    fn new(worker: Result<Worker<T>, Error>, duty: &'static str, gaps: &mut Vec<Gap>) -> Self {
+        let worker = worker.map_err(|error| gaps.push(Gap::new(duty, error))).ok();
+        Self { released: worker.is_none(), worker, duty }
+    }
+
+    /// Takes the messages that have arrived, but stops at `until` however many follow.
+    fn drain(&mut self, until: Instant, gaps: &mut Vec<Gap>, mut take: impl FnMut(T) -> Progress) {
+        while let Some(worker) = &mut self.worker {
+            match worker.receive(Instant::now()).map(&mut take) {
+                Ok(Progress::Working) if Instant::now() >= until => break,
+                Ok(Progress::Working) => {}
+                Ok(Progress::Released) => self.released = true,
+                Ok(Progress::Finished) => (self.worker, self.released) = (None, true),
+                Err(Error::Late) => break,
+                Err(error) => {
+                    gaps.push(Gap::new(self.duty, error));
+                    (self.worker, self.released) = (None, true);
+                }
+            }
+        }
+    }
+
+    fn late(&self) -> Option<Gap> {
+        self.worker.as_ref().map(|_| Gap::new(self.duty, "the capture reached its deadline"))
+    }
+}

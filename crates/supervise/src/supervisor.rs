@@ -1,0 +1,226 @@
+//! The loop that waits for signals, children and timers.
+
+use crate::signals::{self, Received, Signals};
+use crate::{Error, Observer, Options, Outcome, Signal, observe};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use whyhung_capture::{Captured, Look, Request, Target, capture, tree};
+use whyhung_snapshot::{EndedTask, Ending, Job, Snapshot, Tick, Trigger};
+
+/// A minute between two looks tells a stall from a long call.
+const LOOK_AHEAD: Duration = Duration::from_secs(65);
+/// Before a shorter limit than this, an earlier look adds nothing to the last one's own samples.
+const SHORTEST_LIMIT: Duration = Duration::from_secs(4);
+/// A soft kill that follows a capture this closely is passed on without another.
+const BETWEEN_CAPTURES: Duration = Duration::from_secs(10);
+/// How long processes get to go after SIGKILL.
+const UNKILLABLE_AFTER: Duration = Duration::from_secs(3);
+const MAX_HISTORY: usize = 240;
+const MAX_ENDED: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Timeout,
+    Kill,
+    GiveUp,
+    Look,
+    EarlierLook,
+    Tick,
+}
+
+struct Supervisor<'a, O> {
+    options: &'a Options,
+    observer: &'a mut O,
+    signals: Signals,
+    name: String,
+    command: u32,
+    start: Instant,
+    timers: Vec<(Instant, Timer)>,
+    ending: Option<Ending>,
+    timed_out: bool,
+    /// When a signal that may end the job was last passed on. Deaths after the first are not recorded.
+    last_kill: Option<Instant>,
+    events: u32,
+    look: Option<Look>,
+    /// In both, `at_ms` counts from the start.
+    history: Vec<Tick>,
+    ended: Vec<EndedTask>,
+}
+
+/// Returns when the command has ended. After a timeout, it waits for the rest of the job too.
+pub fn supervise(mut command: Command, options: &Options, observer: &mut impl Observer) -> Result<Outcome, Error> {
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let signals = Signals::take_over(&mut command, &options.soft_kills)?;
+    let program = Path::new(command.get_program()).to_owned();
+    let child = command.spawn().map_err(|cause| Error::Start { program: program.display().to_string(), cause })?;
+    let mut supervisor = Supervisor {
+        options,
+        observer,
+        signals,
+        name: program.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        command: child.id(),
+        start: Instant::now(),
+        timers: Vec::new(),
+        ending: None,
+        timed_out: false,
+        last_kill: None,
+        events: 0,
+        look: None,
+        history: Vec::new(),
+        ended: Vec::new(),
+    };
+    let limit = options.timeout.into_iter().chain(options.look_at).min().filter(|limit| *limit >= SHORTEST_LIMIT);
+    supervisor.set(Timer::EarlierLook, limit.map(|limit| limit - LOOK_AHEAD.min(limit / 2)));
+    supervisor.set(Timer::Timeout, options.timeout);
+    supervisor.set(Timer::Look, options.look_at);
+    supervisor.set(Timer::Tick, Some(options.tick));
+    supervisor.run();
+    Ok(Outcome { ending: supervisor.ending.unwrap_or_default(), timed_out: supervisor.timed_out })
+}
+
+fn job() -> Vec<u32> {
+    tree::job_of(std::process::id())
+}
+
+impl<O: Observer> Supervisor<'_, O> {
+    fn set(&mut self, timer: Timer, after: Option<Duration>) {
+        self.timers.extend(after.and_then(|after| Instant::now().checked_add(after)).map(|at| (at, timer)));
+    }
+
+    fn run(&mut self) {
+        loop {
+            // Before reaping, while a sender that has just ended can still be recognised as the job's.
+            while let Some(received) = self.signals.next() {
+                self.pass_on(&received);
+            }
+            self.reap();
+            if self.ending.is_some() && (!self.timed_out || job().is_empty()) {
+                return;
+            }
+            self.timers.sort_unstable_by(|one, two| two.cmp(one));
+            match self.timers.pop_if(|(at, _)| *at <= Instant::now()) {
+                Some((_, Timer::GiveUp)) => return self.report(Trigger::StuckKill, Instant::now(), false, || {}),
+                Some((at, timer)) => self.fire(at, timer),
+                None => {
+                    let next = self.timers.last().map_or_else(|| Instant::now() + LOOK_AHEAD, |(at, _)| *at);
+                    whyhung_worker::readable(self.signals.all.as_fd(), next);
+                }
+            }
+        }
+    }
+
+    fn fire(&mut self, due: Instant, timer: Timer) {
+        let signal_all = |signal| job().into_iter().for_each(|pid| signals::send(pid, signal));
+        match timer {
+            Timer::Timeout => {
+                self.timers.clear();
+                self.timed_out = true;
+                let mut signalled = due;
+                self.report(Trigger::Timeout, Instant::now(), true, || {
+                    [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(signal_all);
+                    signalled = Instant::now();
+                });
+                self.set(Timer::Kill, Some(self.options.kill_after.saturating_sub(signalled.elapsed())));
+            }
+            Timer::Kill => {
+                signal_all(libc::SIGKILL);
+                // A process may have forked between the listing and its signal.
+                self.set(Timer::Kill, Some(UNKILLABLE_AFTER / 10));
+                self.set(Timer::GiveUp, Some(UNKILLABLE_AFTER));
+            }
+            Timer::Look => self.report(Trigger::Deadline, Instant::now(), false, || {}),
+            Timer::EarlierLook => drop(self.look(Instant::now(), false, || {})),
+            Timer::Tick => {
+                if self.history.len() == MAX_HISTORY {
+                    self.history.remove(0);
+                }
+                self.history.push(observe::tick(self.elapsed_ms(), self.options.memory_cgroup.as_ref()));
+                self.set(Timer::Tick, Some(self.options.tick));
+                if let Some(trigger) = self.observer.tick(&self.history) {
+                    self.report(trigger, Instant::now(), false, || {});
+                }
+            }
+            Timer::GiveUp => {}
+        }
+    }
+
+    fn pass_on(&mut self, received: &Received) {
+        // The job signalled its own process group, and has the signal already.
+        if self.ending.is_some() || job().contains(&received.sender) {
+            return;
+        }
+        let (command, number, arrived) = (self.command, received.number, Instant::now());
+        let forward = || signals::send(command, number);
+        let due = !self.timed_out && self.last_kill.is_none_or(|last| last.elapsed() > BETWEEN_CAPTURES);
+        match Signal::try_from(number).ok().filter(|signal| due && self.options.soft_kills.contains(signal)) {
+            Some(signal) => {
+                let trigger = self.observer.soft_kill(signal);
+                self.report(trigger, arrived, true, forward);
+            }
+            None => forward(),
+        }
+    }
+
+    fn reap(&mut self) {
+        while let Some(task) = observe::reap() {
+            if task.pid == Some(self.command) && self.ending.is_none() {
+                self.ending = Some(task.ending);
+            } else if self.last_kill.is_none() && !whyhung_worker::workers().iter().any(|pid| task.pid == Some(*pid)) {
+                if self.ended.len() == MAX_ENDED {
+                    self.ended.remove(self.ended.iter().position(|task| task.ending == Ending::Exit(0)).unwrap_or(0));
+                }
+                self.ended.push(EndedTask { at_ms: Some(self.elapsed_ms()), ..task });
+            }
+        }
+    }
+
+    fn elapsed_ms(&self) -> i64 {
+        self.start.elapsed().as_millis() as i64
+    }
+
+    /// A look at a job that runs on gives way to a soft kill and to the timeout, and is then dropped.
+    fn look(&mut self, since: Instant, ending: bool, release: impl FnOnce()) -> Option<Snapshot> {
+        let hold_until = since + self.options.max_hold;
+        let timeout = self.timers.iter().find(|(_, timer)| *timer == Timer::Timeout).map(|(at, _)| *at);
+        let deadline = hold_until + self.options.naming_time;
+        let request = Request {
+            memory_cgroup: self.options.memory_cgroup.clone(),
+            ending,
+            hold_until,
+            deadline: timeout.filter(|_| !ending).map_or(deadline, |timeout| timeout.min(deadline)),
+            earlier: self.look.clone(),
+            cancel: (!ending).then(|| self.signals.soft_kills.clone()),
+            ..Request::new(vec![Target::Tree { root: std::process::id(), include_root: false }])
+        };
+        let Captured { snapshot, look } = capture(request, release);
+        if !ending && whyhung_worker::readable(self.signals.soft_kills.as_fd(), Instant::now()) {
+            return None;
+        }
+        self.look = Some(look);
+        Some(snapshot)
+    }
+
+    fn report(&mut self, trigger: Trigger, since: Instant, ending: bool, release: impl FnOnce()) {
+        let output_quiet_s = observe::output_quiet_s().map(|quiet| quiet.min(self.start.elapsed().as_secs()));
+        let now_ms = self.elapsed_ms();
+        let Some(captured) = self.look(since, ending, release) else { return };
+        self.events += 1;
+        if ending {
+            self.last_kill = Some(Instant::now());
+        }
+        let ended = self.ended.iter().map(|task| EndedTask { at_ms: task.at_ms.map(|at| at - now_ms), ..task.clone() });
+        let uid = Some(nix::unistd::getuid().as_raw());
+        self.observer.snapshot(Snapshot {
+            job: Job { name: Some(self.name.clone()), uid, elapsed_s: Some(now_ms as u64 / 1000), ..Job::default() },
+            node: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
+            trigger,
+            event: self.events,
+            ended: ended.collect(),
+            history: self.history.iter().map(|tick| Tick { at_ms: tick.at_ms - now_ms, ..*tick }).collect(),
+            output_quiet_s,
+            ..captured
+        });
+    }
+}

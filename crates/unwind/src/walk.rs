@@ -1,0 +1,128 @@
+//! The walk from a thread's registers to its first frame.
+
+use crate::cfi::{Failure, Module};
+use crate::guess;
+use crate::registers::{FP, PC, Registers};
+use std::rc::Rc;
+use whyhung_snapshot::StackEnd;
+
+pub const MAX_FRAMES: usize = 4096;
+
+/// The process that a thread belongs to.
+pub trait Target {
+    /// The eight bytes at `address`.
+    fn word(&mut self, address: u64) -> Option<u64>;
+    fn code(&mut self, address: u64) -> Code;
+}
+
+/// What lies at an address.
+pub enum Code {
+    /// Nothing that can be executed.
+    None,
+    /// Code with no readable file behind it, such as a just-in-time compiler's.
+    Opaque,
+    /// `address` is the one that the module's file has.
+    InModule { module: Rc<Module>, address: u64 },
+}
+
+/// One frame of the machine's stack.
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub registers: Registers,
+    /// The program counter is the next instruction to run in this frame. Otherwise it is a return address, which
+    /// may lie in the next line or function, and the byte before it is the one to look up.
+    pub exact: bool,
+    pub signal_trampoline: bool,
+}
+
+impl Step {
+    pub fn lookup_address(&self) -> u64 {
+        self.registers.pc().wrapping_sub(u64::from(!self.exact))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Walk {
+    /// Innermost first.
+    pub steps: Vec<Step>,
+    pub end: StackEnd,
+    /// The walk needed a register that only a stop would have shown.
+    pub lacked_register: bool,
+}
+
+pub fn walk(registers: Registers, target: &mut impl Target) -> Walk {
+    let mut walk = Walk::default();
+    walk.end = follow(Step { registers, exact: true, signal_trampoline: false }, target, &mut walk, true);
+    walk
+}
+
+/// Appends `step` and its callers to `walk`.
+pub(crate) fn follow(mut step: Step, target: &mut impl Target, walk: &mut Walk, may_guess: bool) -> StackEnd {
+    let mut clean_end = StackEnd::Complete;
+    while walk.steps.len() < MAX_FRAMES {
+        let code = target.code(step.lookup_address());
+        let rule = match &code {
+            Code::InModule { module, address } => module.rule(*address),
+            Code::None if !step.exact => return StackEnd::Corrupt,
+            _ => None,
+        };
+        step.signal_trampoline = rule.as_ref().is_some_and(|rule| rule.signal_trampoline);
+        walk.steps.push(step);
+        let frame = &step.registers;
+        let caller = match (&rule, &code) {
+            (Some(rule), _) => rule.caller(frame, &mut |address| target.word(address)),
+            (None, Code::None) => after_wild_call(frame, target).map(Some),
+            (None, _) => {
+                clean_end = StackEnd::Guessed;
+                walk.lacked_register |= frame.get(FP).is_none();
+                match without_rule(&step, target) {
+                    Some(caller) => Ok(Some(caller)),
+                    None => return StackEnd::NoUnwindInfo,
+                }
+            }
+        };
+        let caller = match caller {
+            Ok(Some(caller)) if caller.pc() != 0 || step.signal_trampoline => caller,
+            Ok(_) => return clean_end,
+            Err(Failure::UnreadableMemory) => return StackEnd::UnreadableMemory,
+            Err(Failure::Corrupt) => return StackEnd::Corrupt,
+            Err(Failure::UnknownRegister) => {
+                walk.lacked_register = true;
+                if let (true, Some(rule), Code::InModule { module, address }) = (may_guess, &rule, &code)
+                    && guess::complete(module, *address, rule, target, walk)
+                {
+                    return StackEnd::Guessed;
+                }
+                return StackEnd::NoUnwindInfo;
+            }
+        };
+        // A signal handler may run on another stack, and `vfork` has popped its return address.
+        if !step.signal_trampoline && (caller.sp() < frame.sp() || caller.sp() == frame.sp() && !step.exact) {
+            return StackEnd::Corrupt;
+        }
+        step = Step { registers: caller, exact: step.signal_trampoline, signal_trampoline: false };
+    }
+    StackEnd::TooDeep
+}
+
+/// The frame has pushed nothing since it was called.
+fn after_wild_call(frame: &Registers, target: &mut impl Target) -> Result<Registers, Failure> {
+    let mut caller = frame.returning_to(frame.sp().wrapping_add(8));
+    caller.set(PC, Some(target.word(frame.sp()).ok_or(Failure::UnreadableMemory)?));
+    Ok(caller)
+}
+
+/// Code without unwind information is a leaf in assembly, or keeps a frame pointer as Go and the JVM do.
+fn without_rule(step: &Step, target: &mut impl Target) -> Option<Registers> {
+    let frame = &step.registers;
+    if step.exact
+        && let Ok(caller) = after_wild_call(frame, target)
+        && guess::call_before(caller.pc(), target).is_some()
+    {
+        return Some(caller);
+    }
+    let pointer = frame.get(FP).filter(|pointer| *pointer >= frame.sp() && pointer % 8 == 0)?;
+    let mut caller = Registers::blocked(pointer.checked_add(16)?, target.word(pointer + 8)?, None);
+    caller.set(FP, target.word(pointer));
+    (!matches!(target.code(caller.pc()), Code::None)).then_some(caller)
+}
