@@ -3,7 +3,6 @@
 use crate::snap::{own_memory_cgroup, publish, report_directory};
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
-use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
@@ -56,11 +55,9 @@ impl Observer for Reporter {
 
 /// From a worker, since our error output may be the full pipe or the dead mount that the job hangs on.
 fn say(text: &str) {
-    let Ok(mut copy) = std::io::stderr().as_fd().try_clone_to_owned().map(std::fs::File::from) else { return };
-    let options = whyhung_worker::Options { keep: &[copy.as_raw_fd()], ..Default::default() };
-    let _ = whyhung_worker::run(options, Duration::from_secs(2), || copy.write_all(text.as_bytes()).is_ok());
-    // Closing it can block as well.
-    std::mem::forget(copy);
+    let options = whyhung_worker::Options { keep: &[libc::STDERR_FILENO], ..Default::default() };
+    let _ =
+        whyhung_worker::run(options, Duration::from_secs(2), || std::io::stderr().write_all(text.as_bytes()).is_ok());
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {

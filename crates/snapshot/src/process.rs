@@ -1,6 +1,6 @@
 //! Processes and threads. Every id is as the node sees it, whatever namespace the job is in.
 
-use crate::{Ending, StackEnd, StackId, Wait, is_default};
+use crate::{Ending, Mount, StackEnd, StackId, Wait, is_default};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,6 +59,9 @@ pub struct OpenFile {
     /// For a regular file that is open for writing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub modified_ago_s: Option<u64>,
+    /// Only for a filesystem that depends on a server or a daemon.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mount: Option<Mount>,
 }
 
 /// The main thread is the one whose `tid` is the process's `pid`.

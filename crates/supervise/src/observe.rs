@@ -1,57 +1,70 @@
 //! What the supervisor knows of its job besides a capture: output, counters and ended processes.
 
-use std::fs::File;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use std::io::IsTerminal;
-use std::os::fd::{AsFd, AsRawFd};
-use std::time::{Duration, SystemTime};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 use whyhung_capture::{MemoryCgroup, cgroup, tree};
-use whyhung_snapshot::{EndedTask, Ending, Tick};
-use whyhung_worker::Options;
+use whyhung_snapshot::{EndedTask, Ending, Tick, Time};
+use whyhung_worker::{Error, Options, Worker};
 
 /// Asking a dead mount about an output file blocks.
 const LIMIT: Duration = Duration::from_millis(200);
 
-/// Runs `read` in a worker, on our standard output and error, which are the job's.
-fn with_outputs<T: serde::Serialize + serde::de::DeserializeOwned>(read: impl FnOnce(&[File]) -> T) -> Option<T> {
-    // Closing a copy here would flush the file and could block, so the copies are made once and kept.
-    static OUTPUTS: std::sync::LazyLock<Vec<File>> = std::sync::LazyLock::new(|| {
-        let copies = [std::io::stdout().as_fd().try_clone_to_owned(), std::io::stderr().as_fd().try_clone_to_owned()];
-        copies.into_iter().flatten().map(File::from).collect()
-    });
-    let keep: Vec<_> = OUTPUTS.iter().map(AsRawFd::as_raw_fd).collect();
-    whyhung_worker::run(Options { keep: &keep, ..Options::default() }, LIMIT, || read(&OUTPUTS)).ok()
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub struct Reading {
+    pub tick: Tick,
+    /// Unknown if any output is a pipe or a socket, which keep no time.
+    pub output_quiet_s: Option<u64>,
 }
 
-/// Unknown if any output is a pipe or a socket, which keep no time.
-pub fn output_quiet_s() -> Option<u64> {
-    with_outputs(|outputs| {
-        let mut latest = None;
-        for output in outputs {
-            let about = output.metadata().ok()?;
-            if about.is_file() || output.is_terminal() {
-                latest = latest.max(about.modified().ok());
-            } else if !std::os::unix::fs::FileTypeExt::is_char_device(&about.file_type()) {
-                return None;
-            }
+/// Reads the job's counters, and looks at our standard output and error, which are the job's.
+#[derive(Default)]
+pub struct Gauge {
+    /// No other worker is started while this one is blocked, or a long outage would collect one a minute.
+    blocked: Option<Worker<Reading>>,
+}
+
+impl Gauge {
+    pub fn read(&mut self, memory: Option<&MemoryCgroup>) -> Reading {
+        self.blocked.take_if(|worker| !matches!(worker.receive(Instant::now()), Err(Error::Late)));
+        if self.blocked.is_some() {
+            return Reading::default();
         }
-        Some(SystemTime::now().duration_since(latest?).map_or(0, |quiet| quiet.as_secs()))
-    })?
+        let (pids, reaped_ms) = (tree::job_of(std::process::id()), reaped_cpu_ms());
+        let options = Options { keep: &[libc::STDOUT_FILENO, libc::STDERR_FILENO], ..Options::default() };
+        let worker = Worker::spawn(options, |sender| {
+            let own_cgroup = memory.filter(|memory| !memory.shared).map(|memory| &*memory.directory);
+            let (output_bytes, output_quiet_s) = outputs();
+            let (cpu_ms, memory_bytes) =
+                (Some(tree::cpu_ms(&pids) + reaped_ms), cgroup::counters(own_cgroup, None).memory_bytes);
+            sender.send(&Reading { tick: Tick { at_ms: 0, cpu_ms, memory_bytes, output_bytes }, output_quiet_s });
+        });
+        let Ok(mut worker) = worker else { return Reading::default() };
+        worker.receive(Instant::now() + LIMIT).inspect_err(|_| self.blocked = Some(worker)).unwrap_or_default()
+    }
 }
 
-pub fn tick(at_ms: i64, memory: Option<&MemoryCgroup>) -> Tick {
-    let pids = tree::job_of(std::process::id());
-    let read = with_outputs(|outputs| {
-        let sizes = outputs.iter().filter_map(|output| output.metadata().ok().filter(|about| about.is_file()));
-        let own_cgroup = memory.filter(|memory| !memory.shared).map(|memory| &*memory.directory);
-        let (cpu_ms, memory_bytes) = (Some(tree::cpu_ms(&pids)), cgroup::counters(own_cgroup, None).memory_bytes);
-        Tick { at_ms, cpu_ms, memory_bytes, output_bytes: sizes.map(|about| about.len()).reduce(u64::saturating_add) }
-    });
-    let mut tick = read.unwrap_or(Tick { at_ms, ..Tick::default() });
-    let reaped = nix::sys::resource::getrusage(nix::sys::resource::UsageWho::RUSAGE_CHILDREN);
-    let reaped_ms = reaped
-        .map_or(0, |usage| nix::sys::time::TimeValLike::num_milliseconds(&(usage.user_time() + usage.system_time())));
-    tick.cpu_ms = tick.cpu_ms.map(|ms| ms + reaped_ms as u64);
-    tick
+fn reaped_cpu_ms() -> u64 {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN);
+    usage.map_or(0, |usage| (usage.user_time() + usage.system_time()).num_milliseconds() as u64)
+}
+
+/// Their size, and the time since either was written.
+fn outputs() -> (Option<u64>, Option<u64>) {
+    let (mut size, mut latest, mut all_tell) = (None, None, true);
+    for output in [std::io::stdout().as_fd(), std::io::stderr().as_fd()] {
+        let Ok(about) = nix::sys::stat::fstat(output) else { continue };
+        match about.st_mode & libc::S_IFMT {
+            libc::S_IFREG => *size.get_or_insert(0) += about.st_size as u64,
+            libc::S_IFCHR if output.is_terminal() => {}
+            libc::S_IFCHR => continue,
+            _ => all_tell = false,
+        }
+        latest = latest.max(Some(Time(about.st_mtime * 1000 + about.st_mtime_nsec / 1_000_000)));
+    }
+    (size, latest.filter(|_| all_tell).map(|latest| Time::now().since(latest).as_secs()))
 }
 
 /// Reaps one child that has ended, if there is one.

@@ -43,6 +43,7 @@ struct Supervisor<'a, O> {
     /// When a signal that may end the job was last passed on. Deaths after the first are not recorded.
     last_kill: Option<Instant>,
     events: u32,
+    gauge: observe::Gauge,
     look: Option<Look>,
     /// In both, `at_ms` counts from the start.
     history: Vec<Tick>,
@@ -67,6 +68,7 @@ pub fn supervise(mut command: Command, options: &Options, observer: &mut impl Ob
         timed_out: false,
         last_kill: None,
         events: 0,
+        gauge: observe::Gauge::default(),
         look: None,
         history: Vec::new(),
         ended: Vec::new(),
@@ -136,7 +138,8 @@ impl<O: Observer> Supervisor<'_, O> {
                 if self.history.len() == MAX_HISTORY {
                     self.history.remove(0);
                 }
-                self.history.push(observe::tick(self.elapsed_ms(), self.options.memory_cgroup.as_ref()));
+                let tick = self.gauge.read(self.options.memory_cgroup.as_ref()).tick;
+                self.history.push(Tick { at_ms: self.elapsed_ms(), ..tick });
                 self.set(Timer::Tick, Some(self.options.tick));
                 if let Some(trigger) = self.observer.tick(&self.history) {
                     self.report(trigger, Instant::now(), false, || {});
@@ -203,7 +206,8 @@ impl<O: Observer> Supervisor<'_, O> {
     }
 
     fn report(&mut self, trigger: Trigger, since: Instant, ending: bool, release: impl FnOnce()) {
-        let output_quiet_s = observe::output_quiet_s().map(|quiet| quiet.min(self.start.elapsed().as_secs()));
+        let output_quiet_s =
+            self.gauge.read(None).output_quiet_s.map(|quiet| quiet.min(self.start.elapsed().as_secs()));
         let now_ms = self.elapsed_ms();
         let Some(captured) = self.look(since, ending, release) else { return };
         self.events += 1;

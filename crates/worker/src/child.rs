@@ -2,14 +2,19 @@
 
 use crate::Options;
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+use nix::unistd::{Pid, chdir, setsid};
 use serde::Serialize;
 use std::fs::{self, File};
 use std::io::{self, PipeWriter, Write};
 use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::Duration;
+
+/// How long a new worker waits for the files that it inherited to close.
+const FLUSH_LIMIT: Duration = Duration::from_millis(20);
 
 /// The worker's end of its channel to the supervisor. Its threads may each have a clone.
 #[derive(Debug)]
@@ -45,13 +50,14 @@ impl<T: Serialize> Sender<T> {
 
 pub(crate) fn work<T>(options: Options<'_>, supervisor: Pid, pipe: PipeWriter, work: impl FnOnce(&mut Sender<T>)) -> ! {
     let outcome = catch_unwind(AssertUnwindSafe(|| -> io::Result<()> {
-        detach(&[options.keep, &[pipe.as_raw_fd()]].concat())?;
         nix::sys::prctl::set_name(crate::abandoned::WORKER_NAME)?;
         if let Some(user) = options.user {
             user.assume()?;
         }
         // Set after the change of user, which clears it.
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        // Also after it: the change waits for every thread, and this may leave one blocked.
+        detach(&[options.keep, &[pipe.as_raw_fd()]].concat())?;
         if Pid::parent() == supervisor {
             work(&mut Sender::new(pipe));
         }
@@ -66,16 +72,29 @@ pub fn detach(keep: &[RawFd]) -> io::Result<()> {
     chdir("/")?;
     SigSet::empty().thread_set_mask()?;
     let null = File::options().read(true).write(true).open("/dev/null")?;
-    dup2_stdin(&null)?;
-    dup2_stdout(&null)?;
-    dup2_stderr(&null)?;
-    let _closed_below = null.into_raw_fd();
+    let null = null.into_raw_fd();
     let open: Vec<RawFd> =
         fs::read_dir("/proc/self/fd")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|fd| *fd > libc::STDERR_FILENO && !keep.contains(fd)) {
+    let (closing, closed) = mpsc::channel::<()>();
+    for fd in open.into_iter().filter(|fd| *fd != null && !keep.contains(fd)) {
         // SAFETY: the values that own these descriptors belong to the parent, and this process never drops them.
-        unsafe { libc::close(fd) };
+        let let_go = move || unsafe { if fd <= libc::STDERR_FILENO { libc::dup2(null, fd) } else { libc::close(fd) } };
+        // Closing a file flushes it, which blocks on a dead mount: the job's output may be on one.
+        let in_kernel = |path: &Path| {
+            path.is_relative() || ["/dev", "/proc", "/run", "/sys"].iter().any(|top| path.starts_with(top))
+        };
+        match fs::read_link(format!("/proc/self/fd/{fd}")) {
+            Ok(path) if in_kernel(&path) => _ = let_go(),
+            Ok(_) => {
+                let closing = closing.clone();
+                std::thread::Builder::new().stack_size(64 << 10).spawn(move || drop((let_go(), closing)))?;
+            }
+            // It was the listing's own.
+            Err(_) => {}
+        }
     }
+    drop(closing);
+    let _ = closed.recv_timeout(FLUSH_LIMIT);
     Ok(())
 }
 

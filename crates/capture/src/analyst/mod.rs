@@ -97,7 +97,7 @@ fn find_facts(arrivals: mpsc::Receiver<Arc<Arrival>>, sender: &Sender<Analysed>)
             let program = subject.maps.and_then(|maps| Some(maps.code_files().next()?.file));
             if programs.get(&pid).is_none_or(|known| program.is_some() && *known != program) {
                 programs.insert(pid, program);
-                let (details, gaps) = facts::details(&subject);
+                let (details, gaps) = facts::details(&subject, &mut tables);
                 gaps.into_iter()
                     .map(Analysed::Gap)
                     .chain([Analysed::Details(details)])

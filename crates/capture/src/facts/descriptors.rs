@@ -2,7 +2,7 @@
 
 use super::details::attributes;
 use super::{Finder, mounts};
-use crate::kernel_file::{Directory, number};
+use crate::kernel_file::Directory;
 use crate::message::{FoundWait, ThreadImage};
 use crate::patience::{Resource, patiently};
 use whyhung_snapshot::{State, Wait};
@@ -37,13 +37,18 @@ impl Finder<'_> {
         if name.starts_with("pipe:[") || !info.is_empty() && thread.state == Some(State::Sleeping) && is_fifo() {
             return Some(FoundWait { other_end: Some(name), ..Wait::Pipe { fd, writing, peers: Vec::new() }.into() });
         }
-        let entry = number::<u32>(&info, "mnt_id").and_then(|id| self.mounts().iter().find(|entry| entry.id == id));
-        Some(Wait::File { fd: Some(fd), mount: entry.map(|entry| entry.mount.clone()), path: Some(name) }.into())
+        Some(
+            Wait::File {
+                fd: Some(fd),
+                mount: self.tables.mount_of(self.subject.image.live_tid, &info),
+                path: Some(name),
+            }
+            .into(),
+        )
     }
 
     /// A copy between two descriptors waits for the one that can make it wait, if only one can.
     pub(super) fn either_descriptor(&mut self, thread: &ThreadImage, from: u32, to: u32) -> Option<FoundWait> {
-        let can_wait = |found: &FoundWait| !matches!(&found.wait, Wait::File { mount: Some(mount), .. } if mounts::is_local(mount));
         self.descriptor(thread, from, false).filter(can_wait).xor(self.descriptor(thread, to, true).filter(can_wait))
     }
 
@@ -59,6 +64,11 @@ impl Finder<'_> {
             .filter(|holder| user(*holder).is_some_and(|uid| user(pid) == Some(uid)));
         Some(Wait::FileLock { path, holder })
     }
+}
+
+/// Whether it is on anything but a local filesystem.
+pub(super) fn can_wait(found: &FoundWait) -> bool {
+    !matches!(&found.wait, Wait::File { mount: Some(mount), .. } if mounts::is_local(mount))
 }
 
 /// In `/proc/locks`, each lock is followed by those who wait for it, marked with an arrow.

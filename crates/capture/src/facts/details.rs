@@ -1,6 +1,6 @@
 //! What is read once for each process: its program, command line, rank and open files.
 
-use super::{Subject, rank};
+use super::{Subject, Tables, mounts, rank};
 use crate::kernel_file::{Directory, number, value};
 use crate::message::{Details, gap, gap_from};
 use crate::patience::{Resource, patiently};
@@ -12,7 +12,7 @@ const MAX_COMMAND_BYTES: u64 = 4096;
 const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
 const MAX_FILES: usize = 4096;
 
-pub fn details(subject: &Subject<'_>) -> (Details, Vec<Gap>) {
+pub fn details(subject: &Subject<'_>, tables: &mut Tables) -> (Details, Vec<Gap>) {
     let pid = subject.image.pid;
     let (mut details, mut gaps) = (Details { pid, ..Details::default() }, Vec::new());
     let readable = subject.image.readable;
@@ -48,6 +48,9 @@ pub fn details(subject: &Subject<'_>) -> (Details, Vec<Gap>) {
         }
         if file.writable && file.path.starts_with('/') && !file.path.starts_with("/dev/") {
             file.modified_ago_s = attributes(subject.image.live_tid, file.fd, &info).ok().and_then(modified_ago_s);
+        }
+        if file.path.starts_with('/') {
+            file.mount = tables.mount_of(subject.image.live_tid, &info).filter(|mount| !mounts::is_local(mount));
         }
         details.files.push(file);
     }

@@ -13,7 +13,7 @@ mod waits;
 
 pub use details::details;
 
-use crate::kernel_file::Directory;
+use crate::kernel_file::{Directory, number};
 use crate::maps::Maps;
 use crate::message::{FoundWait, Image, ThreadImage, Waits};
 use crate::patience::{Resource, patiently};
@@ -23,7 +23,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use whyhung_snapshot::Wait;
+use whyhung_snapshot::{Mount, Wait};
 
 /// A process in one round.
 pub struct Subject<'a> {
@@ -81,6 +81,20 @@ pub fn read_patiently(file: &Arc<File>, resource: Resource, offset: u64, length:
 pub struct Tables {
     sockets: sockets::Tables,
     locks: OnceCell<String>,
+    /// A mount's id is unique on the node, whatever its namespace.
+    mounts: HashMap<u32, Option<Mount>>,
+}
+
+impl Tables {
+    /// The mount of the descriptor that `fdinfo` describes.
+    fn mount_of(&mut self, tid: u32, fdinfo: &str) -> Option<Mount> {
+        let id = number(fdinfo, "mnt_id")?;
+        if !self.mounts.contains_key(&id) {
+            let listed = mounts::parse(&Directory::of_process(tid).ok()?.text("mountinfo").ok()?);
+            self.mounts.extend(listed.into_iter().map(|entry| (entry.id, Some(entry.mount))));
+        }
+        self.mounts.entry(id).or_default().clone()
+    }
 }
 
 /// What is looked up once for all of a process's threads.

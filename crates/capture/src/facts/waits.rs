@@ -2,6 +2,7 @@
 #![allow(non_upper_case_globals)]
 
 use super::Finder;
+use super::descriptors::can_wait;
 use crate::message::{FoundWait, ThreadImage};
 use crate::syscall::Call;
 use libc::*;
@@ -66,9 +67,11 @@ impl Finder<'_> {
             SYS_close => Some(Wait::File { fd: Some(a as u32), path: None, mount: None }.into()),
             SYS_open | SYS_creat | SYS_stat | SYS_lstat | SYS_statfs | SYS_access | SYS_chdir | SYS_mkdir
             | SYS_rmdir | SYS_unlink | SYS_rename | SYS_link | SYS_readlink | SYS_chmod | SYS_chown | SYS_lchown
-            | SYS_truncate | SYS_getxattr | SYS_lgetxattr | SYS_listxattr | SYS_setxattr | SYS_execve => {
+            | SYS_truncate | SYS_getxattr | SYS_lgetxattr | SYS_listxattr | SYS_setxattr => {
                 self.path(thread, AT_FDCWD, a)
             }
+            // It also flushes the files that it closes, so a program on a local disk is not what it waits for.
+            SYS_execve => self.path(thread, AT_FDCWD, a).filter(can_wait),
             SYS_symlink => self.path(thread, AT_FDCWD, b),
             SYS_openat | SYS_openat2 | SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_faccessat2 | SYS_mkdirat
             | SYS_unlinkat | SYS_renameat | SYS_renameat2 | SYS_linkat | SYS_readlinkat | SYS_fchmodat
