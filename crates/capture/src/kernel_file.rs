@@ -8,6 +8,7 @@ use nix::sys::stat::Mode;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 #[rustfmt::skip]
@@ -63,14 +64,11 @@ impl Directory {
     }
 
     pub fn text(&self, name: &str) -> io::Result<String> {
-        Ok(String::from_utf8_lossy(&self.bytes(name, MAX_BYTES)?).into_owned())
+        Ok(lossy(self.bytes(name, MAX_BYTES)?))
     }
 
-    /// The start of a file that the kernel writes afresh for each read, in one read.
     pub fn head(&self, name: &str) -> io::Result<String> {
-        let mut bytes = [0; 4096];
-        let length = self.file(name)?.read(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes[..length]).into_owned())
+        head_of(&self.file(name)?)
     }
 
     pub fn number(&self, name: &str) -> Option<u64> {
@@ -98,6 +96,17 @@ impl Directory {
         let entries = listing.into_iter().flatten().map_while(Result::ok);
         entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect()
     }
+}
+
+/// The start of a file that the kernel writes afresh each time, in one read.
+pub fn head_of(file: &File) -> io::Result<String> {
+    let mut bytes = [0; 4096];
+    let length = file.read_at(&mut bytes, 0)?;
+    Ok(lossy(bytes[..length].to_vec()))
+}
+
+fn lossy(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 /// What follows `key` on the line that starts with it, in a file of `key: value` or `key value` lines.

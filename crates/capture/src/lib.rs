@@ -23,6 +23,7 @@ mod message;
 mod patience;
 mod python;
 mod sampler;
+mod shelf;
 mod supervisor;
 mod syscall;
 pub mod tree;

@@ -144,7 +144,7 @@ pub struct PythonThread {
     pub runs: Vec<Vec<Frame>>,
 }
 
-/// One process in one round, for the analyst. The bytes that come with it are the memory map and the stacks.
+/// Some threads of one process in one round, for the analyst. Bytes come with it: the stacks, then the memory map.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Image {
     pub pid: u32,
@@ -154,16 +154,19 @@ pub struct Image {
     pub step: Option<String>,
     /// Its memory can be read, or could be a moment ago.
     pub readable: bool,
-    /// Where the map lies in the bytes, if it is new. The handles are then its memory, its root and `files`.
-    pub maps: Option<Range<usize>>,
+    /// Where the map starts in the bytes, if it is new. The handles are then its memory, its root and `files`.
+    pub maps: Option<usize>,
     pub files: Vec<FileId>,
+    /// The slot of the shelf that holds the stacks, if the bytes do not.
+    pub slot: Option<usize>,
+    /// In a round's first image: every thread's id in its own namespace, and on the node.
+    pub tids: Vec<(u32, u32)>,
     pub threads: Vec<ThreadImage>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ThreadImage {
     pub tid: u32,
-    pub inner_tid: u32,
     pub state: Option<State>,
     pub unmoved: bool,
     pub entry: Option<Entry>,

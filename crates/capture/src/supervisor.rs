@@ -2,14 +2,16 @@
 
 use crate::assemble::Collected;
 use crate::message::{Analysed, Sampled};
-use crate::{Captured, Request, analyst, python, sampler};
+use crate::shelf::Shelf;
+use crate::{Captured, Request, Target, analyst, python, sampler};
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::socket::{MsgFlags, recv};
 use serde::{Serialize, de::DeserializeOwned};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 use whyhung_snapshot::Gap;
-use whyhung_worker::{Error, Options, Worker, timeout_until};
+use whyhung_worker::{Error, Options, Worker, readable, timeout_until};
 
 /// Ending three workers that will not die takes this long.
 const WINDING_UP: Duration = Duration::from_millis(80);
@@ -40,6 +42,8 @@ struct Crew {
     sampler: Member<Sampled>,
     analyst: Member<Analysed>,
     python: Member<Analysed>,
+    /// Its end of its socket, until it is started.
+    for_python: Option<UnixStream>,
     /// Closing it tells the analyst to start on names and lines.
     hold: Option<std::io::PipeWriter>,
     gaps: Vec<Gap>,
@@ -49,19 +53,27 @@ impl Crew {
     fn start(request: &Request) -> Result<Self, Error> {
         let ((to_analyst, for_analyst), (to_python, for_python)) = (UnixStream::pair()?, UnixStream::pair()?);
         let (user, mut gaps) = (request.user.as_ref(), Vec::new());
-        let (released, hold) = std::io::pipe()?;
+        let ((released, hold), shelf) = (std::io::pipe()?, Shelf::new());
         let keep = [for_analyst.as_raw_fd(), released.as_raw_fd()];
         let analyst = Worker::spawn(Options { user, keep: &keep }, |sender| {
-            analyst::run(request, &for_analyst, &released, sender);
+            analyst::run(request, &for_analyst, shelf.as_ref(), &released, sender);
         });
         let analyst = Member::new(analyst, "some stacks, names or lines", &mut gaps);
-        let python =
-            Worker::spawn(Options { user, keep: &[for_python.as_raw_fd()] }, |sender| python::run(&for_python, sender));
-        let python = Member::new(python, "some Python frames", &mut gaps);
-        drop((for_analyst, for_python));
+        drop(for_analyst);
+        // Most jobs have no Python. But a worker that is started later could be taken for a part of the job, and
+        // cannot be forked beside a sampler that is a thread.
+        let (mut python, mut for_python) = (Member::absent(), Some(for_python));
+        let may_hold_us = |target: &Target| match target {
+            Target::Tree { root, .. } => *root == std::process::id(),
+            Target::Cgroup(_) => true,
+            Target::Pids(_) => false,
+        };
+        if let Some(socket) = for_python.take_if(|_| request.targets.iter().any(may_hold_us)) {
+            python = start_python(request, &socket, &mut gaps);
+        }
 
         let keep = [to_analyst.as_raw_fd(), to_python.as_raw_fd()];
-        let plan = sampler::Plan::new(request, to_analyst, to_python);
+        let plan = sampler::Plan::new(request, to_analyst, to_python, shelf);
         let sampler = if plan.needs_ancestor() {
             Worker::spawn_thread(|sender| sampler::run(plan, sender))
         } else {
@@ -71,6 +83,7 @@ impl Crew {
             sampler: Member::new(Ok(sampler), "some processes", &mut gaps),
             analyst,
             python,
+            for_python,
             hold: Some(hold),
             gaps,
         })
@@ -83,6 +96,7 @@ impl Crew {
                 self.sampler.worker.as_ref().map(AsFd::as_fd),
                 self.analyst.worker.as_ref().map(AsFd::as_fd),
                 self.python.worker.as_ref().map(AsFd::as_fd),
+                self.for_python.as_ref().map(AsFd::as_fd),
             ];
             let mut ends: Vec<_> = ends.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
             if ends.is_empty() {
@@ -95,6 +109,11 @@ impl Crew {
                 break;
             }
             self.sampler.drain(until, &mut self.gaps, |message| collected.add_sampled(message));
+            if let Some(socket) = self.for_python.take_if(|socket| readable(socket.as_fd(), Instant::now()))
+                && recv(socket.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK) == Ok(1)
+            {
+                self.python = start_python(request, &socket, &mut self.gaps);
+            }
             self.analyst.drain(until, &mut self.gaps, |message| collected.add_analysed(message));
             self.python.drain(until, &mut self.gaps, |message| collected.add_analysed(message));
             let finished = self.sampler.released && self.analyst.released && self.python.released;
@@ -109,6 +128,11 @@ impl Crew {
     }
 }
 
+fn start_python(request: &Request, socket: &UnixStream, gaps: &mut Vec<Gap>) -> Member<Analysed> {
+    let options = Options { user: request.user.as_ref(), keep: &[socket.as_raw_fd()] };
+    Member::new(Worker::spawn(options, |sender| python::run(socket, sender)), "some Python frames", gaps)
+}
+
 /// What a message means for its sender's part in the capture.
 pub enum Progress {
     Working,
@@ -120,6 +144,10 @@ impl<T: Serialize + DeserializeOwned> Member<T> {
     fn new(worker: Result<Worker<T>, Error>, duty: &'static str, gaps: &mut Vec<Gap>) -> Self {
         let worker = worker.map_err(|error| gaps.push(Gap::new(duty, error))).ok();
         Self { released: worker.is_none(), worker, duty }
+    }
+
+    fn absent() -> Self {
+        Self { worker: None, released: true, duty: "" }
     }
 
     /// Takes the messages that have arrived, but stops at `until` however many follow.

@@ -4,7 +4,8 @@ use crate::MAX_PROCESSES;
 use crate::kernel_file::{Directory, number, value};
 use crate::sampler::stat;
 use nix::unistd::{Pid, getpgid, getsid};
-use std::collections::{BTreeSet, HashMap};
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// The descendants of `supervisor`, without its workers. Ask from the supervisor or from one of those.
 pub fn job_of(supervisor: u32) -> Vec<u32> {
@@ -26,47 +27,84 @@ pub fn name_of(pid: u32) -> Option<String> {
 
 pub(crate) fn members(root: u32, with_orphans: bool, ours: &impl Fn(u32) -> bool) -> BTreeSet<u32> {
     let Ok(proc) = Directory::open("/proc".as_ref()) else { return BTreeSet::new() };
-    let by_parent = proc.entry("thread-self/children").is_err().then(|| scan_parents(&proc));
+    let mut family = Family {
+        lists_children: proc.entry("thread-self/children").is_ok(),
+        proc: &proc,
+        all: OnceCell::new(),
+        by_parent: None,
+        threads_read: 0,
+    };
     let mut found = BTreeSet::new();
-    let descend = |found: &mut BTreeSet<u32>, mut next: Vec<u32>| {
+    let descend = |family: &mut Family<'_>, found: &mut BTreeSet<u32>, mut next: Vec<u32>| {
         while let Some(pid) = next.pop().filter(|_| found.len() <= 4 * MAX_PROCESSES) {
             if (pid == root || !ours(pid)) && found.insert(pid) {
-                match &by_parent {
-                    Some(by_parent) => next.extend(by_parent.get(&pid).into_iter().flatten()),
-                    None => next.extend(children(&proc, pid)),
-                }
+                next.extend(family.children(pid));
             }
         }
     };
-    descend(&mut found, vec![root]);
+    descend(&mut family, &mut found, vec![root]);
     if with_orphans {
         let led_by_member = |leader: nix::Result<Pid>| leader.is_ok_and(|id| found.contains(&(id.as_raw() as u32)));
-        let mut orphans = proc.numbers_in(".");
-        orphans.retain(|pid| {
+        let is_orphan = |pid: &u32| {
             let id = Some(Pid::from_raw(*pid as i32));
             !found.contains(pid) && (led_by_member(getpgid(id)) || led_by_member(getsid(id)))
-        });
-        descend(&mut found, orphans);
+        };
+        let orphans = family.all().iter().copied().filter(is_orphan).collect();
+        descend(&mut family, &mut found, orphans);
     }
     found
 }
 
-fn children(proc: &Directory, pid: u32) -> Vec<u32> {
-    let Ok(threads) = proc.child(&format!("{pid}/task")) else { return Vec::new() };
-    let mut children = Vec::new();
-    for list in threads.numbers_in(".").iter().filter_map(|tid| threads.text(&format!("{tid}/children")).ok()) {
-        children.extend(list.split_ascii_whitespace().filter_map(|child| child.parse::<u32>().ok()));
-    }
-    children
+/// The kernel lists children by thread, or each process names its parent. Whichever takes fewer reads is used.
+struct Family<'a> {
+    proc: &'a Directory,
+    lists_children: bool,
+    all: OnceCell<Vec<u32>>,
+    by_parent: Option<HashMap<u32, Vec<u32>>>,
+    threads_read: u64,
 }
 
-/// For a kernel that lists no children. `stat` would be quicker, but can block.
-fn scan_parents(proc: &Directory) -> HashMap<u32, Vec<u32>> {
-    let mut by_parent = HashMap::<_, Vec<_>>::new();
-    for pid in proc.numbers_in(".") {
-        if let Some(parent) = proc.head(&format!("{pid}/status")).ok().and_then(|status| number(&status, "PPid")) {
-            by_parent.entry(parent).or_default().push(pid);
-        }
+impl Family<'_> {
+    /// Every process but the kernel's own threads, which are children of the second.
+    fn all(&self) -> &[u32] {
+        self.all.get_or_init(|| {
+            let is_kernels = self
+                .proc
+                .head("2/status")
+                .is_ok_and(|status| number(&status, "PPid") == Some(0) && value(&status, "VmSize").is_none());
+            let kernels =
+                if is_kernels { self.proc.text("2/task/2/children").unwrap_or_default() } else { String::new() };
+            let kernels: HashSet<_> = numbers(&kernels).collect();
+            self.proc.numbers_in(".").into_iter().filter(|pid| !kernels.contains(pid)).collect()
+        })
     }
-    by_parent
+
+    fn children(&mut self, pid: u32) -> Vec<u32> {
+        const FEW_THREADS: u64 = 64;
+        if self.by_parent.is_none() {
+            // The directory has a link for each thread.
+            self.threads_read +=
+                self.proc.entry(&format!("{pid}/task")).map_or(0, |threads| threads.st_nlink.saturating_sub(2));
+            if self.lists_children
+                && (self.threads_read <= FEW_THREADS || self.threads_read <= 2 * self.all().len() as u64)
+            {
+                let Ok(threads) = self.proc.child(&format!("{pid}/task")) else { return Vec::new() };
+                let lists =
+                    threads.numbers_in(".").into_iter().filter_map(|tid| threads.text(&format!("{tid}/children")).ok());
+                return numbers(&lists.collect::<Vec<_>>().join(" ")).collect();
+            }
+            let mut by_parent = HashMap::<_, Vec<_>>::new();
+            for &pid in self.all() {
+                // `stat` would be quicker, but can block.
+                let parent = self.proc.head(&format!("{pid}/status")).ok().and_then(|status| number(&status, "PPid"));
+                by_parent.entry(parent.unwrap_or(0)).or_default().push(pid);
+            }
+            self.by_parent = Some(by_parent);
+        }
+        self.by_parent.as_mut().and_then(|by_parent| by_parent.remove(&pid)).unwrap_or_default()
+    }
+}
+
+fn numbers(list: &str) -> impl Iterator<Item = u32> {
+    list.split_ascii_whitespace().filter_map(|word| word.parse().ok())
 }

@@ -11,6 +11,7 @@ mod walker;
 use crate::facts::{self, Subject};
 use crate::maps::{FileId, Maps};
 use crate::message::{Analysed, Image};
+use crate::shelf::{Shelf, Slot};
 use crate::{Request, channel};
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
@@ -31,25 +32,37 @@ struct Space {
 
 struct Arrival {
     image: Image,
+    tids: Arc<HashMap<u32, u32>>,
+    slot: Option<Slot>,
     bytes: Vec<u8>,
     space: Option<Arc<Space>>,
     files: Vec<(FileId, Arc<OwnedFd>)>,
 }
 
 impl Arrival {
+    fn stacks(&self) -> &[u8] {
+        self.slot.as_deref().unwrap_or(&self.bytes)
+    }
+
     fn subject(&self) -> Subject<'_> {
         let (memory, maps) = self.space.as_ref().map(|space| (&space.memory, &space.maps)).unzip();
-        Subject { image: &self.image, bytes: &self.bytes, memory, maps }
+        Subject { image: &self.image, tids: &self.tids, bytes: self.stacks(), memory, maps }
     }
 }
 
 /// `released` is closed once the job has been let go.
-pub fn run(request: &Request, sampler: &UnixStream, mut released: &PipeReader, sender: &Sender<Analysed>) {
+pub fn run(
+    request: &Request,
+    sampler: &UnixStream,
+    shelf: Option<&Arc<Shelf>>,
+    mut released: &PipeReader,
+    sender: &Sender<Analysed>,
+) {
     channel::allow_many_files();
     let ((to_walker, for_walker), (to_finder, for_finder)) = (mpsc::channel(), mpsc::channel());
     let mut walker = walker::Walker::new(request, sampler, sender);
     let mutexes = std::thread::scope(|scope| {
-        scope.spawn(|| receive(sampler, [to_walker, to_finder]));
+        scope.spawn(|| receive(sampler, shelf, [to_walker, to_finder]));
         let finder = scope.spawn(|| find_facts(for_finder, sender));
         for arrival in for_walker {
             or_gap(sender, arrival.image.pid, "stacks", || walker.walk(&arrival));
@@ -70,19 +83,25 @@ pub fn run(request: &Request, sampler: &UnixStream, mut released: &PipeReader, s
     std::mem::forget(namer);
 }
 
-fn receive(sampler: &UnixStream, queues: [mpsc::Sender<Arc<Arrival>>; 2]) {
-    let mut spaces = HashMap::new();
+fn receive(sampler: &UnixStream, shelf: Option<&Arc<Shelf>>, queues: [mpsc::Sender<Arc<Arrival>>; 2]) {
+    let (mut spaces, mut tids) = (HashMap::new(), HashMap::<u32, Arc<HashMap<_, _>>>::new());
     while let Ok(channel::Parcel::<Image> { value: image, mut bytes, files }) = channel::receive(sampler) {
         let mut handles = files.into_iter();
         if image.maps.is_some() || !image.readable {
             spaces.remove(&image.pid);
         }
-        if let (Some(text), Some(memory)) = (&image.maps, handles.next()) {
-            let (maps, root) = (Maps::parse(bytes.split_off(text.start)), handles.next().map(Arc::new));
+        if let (Some(start), Some(memory)) = (image.maps, handles.next()) {
+            let (maps, root) = (Maps::parse(bytes.split_off(start)), handles.next().map(Arc::new));
             spaces.insert(image.pid, Arc::new(Space { memory: Arc::new(memory.into()), root, maps }));
         }
         let files = image.files.iter().copied().zip(handles.map(Arc::new)).collect();
-        let arrival = Arc::new(Arrival { space: spaces.get(&image.pid).cloned(), image, bytes, files });
+        let tids = tids.entry(image.pid).or_default();
+        if !image.tids.is_empty() {
+            *tids = Arc::new(image.tids.iter().copied().collect());
+        }
+        let slot = shelf.zip(image.slot).and_then(|(shelf, number)| shelf.take(number));
+        let arrival =
+            Arc::new(Arrival { tids: tids.clone(), slot, space: spaces.get(&image.pid).cloned(), image, bytes, files });
         queues.iter().for_each(|queue| drop(queue.send(arrival.clone())));
     }
 }

@@ -174,7 +174,7 @@ impl View<'_> {
     pub fn bytes_from(&mut self, address: u64) -> &[u8] {
         let (start, range) = &self.thread.stack;
         if let Some(rest) =
-            address.checked_sub(*start).and_then(|at| self.arrival.bytes.get(range.clone())?.get(at as usize..))
+            address.checked_sub(*start).and_then(|at| self.arrival.stacks().get(range.clone())?.get(at as usize..))
             && rest.len() >= 8
         {
             return rest;

@@ -32,18 +32,22 @@ impl Finder<'_> {
         };
         let owner = locks.then(|| self.subject.array(thread, address)).flatten().and_then(mutex_owner);
         let mutex = owner.and_then(|(owner, shared)| {
-            let (owner, owner_exited) = match self.tids.get(&owner) {
+            let (owner, owner_exited) = match self.subject.tids.get(&owner) {
                 Some(&tid) => (tid, false),
                 // In a namespace, the id of a thread that is not listed cannot be translated or looked up.
-                None if thread.inner_tid != thread.tid => (owner, (!shared).then_some(true)?),
+                None if self.subject.tids.get(&thread.tid) != Some(&thread.tid) => (owner, (!shared).then_some(true)?),
                 None if shared => (owner, !std::path::Path::new(&format!("/proc/{owner}")).exists()),
                 None => (owner, self.files.entry(&format!("task/{owner}")).is_err()),
             };
             Some(Wait::Mutex { address, name: None, owner, owner_exited })
         });
         // The kernel clears a thread's id when it ends, and wakes those who wait on that word.
-        let joined =
-            self.tids.get(&expected).filter(|tid| !private && **tid != thread.tid).map(|&tid| Wait::Join { tid });
+        let joined = self
+            .subject
+            .tids
+            .get(&expected)
+            .filter(|tid| !private && **tid != thread.tid)
+            .map(|&tid| Wait::Join { tid });
         mutex.or(joined).or(Some(Wait::Futex { address, timed }))
     }
 }

@@ -28,6 +28,8 @@ use whyhung_snapshot::{Mount, Wait};
 /// A process in one round.
 pub struct Subject<'a> {
     pub image: &'a Image,
+    /// From the ids that the process knows its threads by to the node's.
+    pub tids: &'a HashMap<u32, u32>,
     pub bytes: &'a [u8],
     pub memory: Option<&'a Arc<File>>,
     pub maps: Option<&'a Maps>,
@@ -103,8 +105,6 @@ struct Finder<'a> {
     files: Directory,
     tables: &'a mut Tables,
     mounts: OnceCell<Vec<mounts::Entry>>,
-    /// From the ids that the process knows its threads by to the node's.
-    tids: HashMap<u32, u32>,
 }
 
 fn find(
@@ -115,8 +115,7 @@ fn find(
     let Image { pid, live_tid, round, threads, .. } = subject.image;
     let mut found = Waits { pid: *pid, round: *round, threads: Vec::new() };
     if let Ok(files) = Directory::of_process(*live_tid) {
-        let tids = threads.iter().map(|thread| (thread.inner_tid, thread.tid)).collect();
-        let mut finder = Finder { subject, files, tables, mounts: OnceCell::new(), tids };
+        let mut finder = Finder { subject, files, tables, mounts: OnceCell::new() };
         found.threads.extend(threads.iter().filter_map(|thread| Some((thread.tid, wait(&mut finder, thread)?))));
     }
     found

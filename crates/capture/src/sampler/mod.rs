@@ -5,8 +5,10 @@
 
 mod access;
 mod clock;
+mod handover;
 mod pool;
 mod process;
+mod running;
 pub(crate) mod stat;
 mod stop;
 mod thread;
@@ -15,6 +17,7 @@ pub use access::{owner_of, yama_obstacle};
 
 use crate::maps::FileId;
 use crate::message::Sampled;
+use crate::shelf::Shelf;
 use crate::{MAX_PROCESSES, Request, Target, cgroup, channel, lock, memory, tree};
 use process::Tracked;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -34,15 +37,23 @@ pub struct Plan {
     workers: Vec<u32>,
     to_analyst: UnixStream,
     to_python: UnixStream,
+    shelf: Option<Arc<Shelf>>,
 }
 
 impl Plan {
-    pub fn new(request: &Request, to_analyst: UnixStream, to_python: UnixStream) -> Self {
+    pub fn new(request: &Request, to_analyst: UnixStream, to_python: UnixStream, shelf: Option<Arc<Shelf>>) -> Self {
         let Request { targets, user, daemons, memory_cgroup, .. } = request;
         let (targets, user, daemons, memory_cgroup) =
             (targets.clone(), user.clone(), daemons.clone(), memory_cgroup.clone());
         let request = Request { targets, user, daemons, memory_cgroup, earlier: None, cancel: None, ..*request };
-        Self { request, supervisor: std::process::id(), workers: whyhung_worker::workers(), to_analyst, to_python }
+        Self {
+            request,
+            supervisor: std::process::id(),
+            workers: whyhung_worker::workers(),
+            to_analyst,
+            to_python,
+            shelf,
+        }
     }
 
     fn processes(&self) -> Vec<u32> {

@@ -1,17 +1,16 @@
 //! Reading one process once, safest files first.
 
 use super::pool::Watch;
-use super::thread::{Reader, Seen, inner_id};
-use super::{Round, Shared, access, stat, stop};
+use super::thread::{Copies, Reader, Seen, inner_id};
+use super::{Round, Shared, access, handover, running, stat};
 use crate::kernel_file::{Directory, number, value};
 use crate::maps::Maps;
-use crate::message::{Image, Interpreter, ProcessSample, Sampled, ThreadImage, Waits, gap};
-use crate::{MAX_THREADS, cgroup, channel, facts, lock, python};
-use nix::errno::Errno;
+use crate::message::{Image, ProcessSample, Sampled, Waits, gap};
+use crate::shelf::{SLOT_BYTES, Shelf};
+use crate::{MAX_THREADS, cgroup, facts, lock};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -20,8 +19,10 @@ use whyhung_snapshot::{Ending, Gap, Process, State};
 /// How long a running thread may take to stop. It has to get a CPU first.
 const STOP_LIMIT: Duration = Duration::from_millis(700);
 /// A process's threads share this much for the copies of their stacks, within the bounds for one.
-const COPY_BYTES: u64 = 16 << 20;
-const COPY_BOUNDS: (u64, u64) = (8 << 10, 128 << 10);
+const COPY_BYTES: usize = 16 << 20;
+const COPY_BOUNDS: (usize, usize) = (16 << 10, SLOT_BYTES / THREADS_PER_IMAGE);
+/// The analyst starts on these while the next are read. As many may be stopped at a time.
+const THREADS_PER_IMAGE: usize = 32;
 
 /// A read that can block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,11 +59,13 @@ struct Known {
     step: Option<Option<String>>,
     memory: Option<OpenMemory>,
     threads: HashMap<u32, Seen>,
+    /// The ids that the threads have in their own namespace.
+    inner_tids: HashMap<u32, u32>,
 }
 
-struct OpenMemory {
-    file: Arc<File>,
-    maps: Maps,
+pub struct OpenMemory {
+    pub file: Arc<File>,
+    pub maps: Maps,
     /// While this stays the same, so does the map, as far as stacks and code go.
     outline: String,
 }
@@ -91,7 +94,10 @@ impl Tracked {
     /// A process that has gone is no error.
     pub fn sample(&self, shared: &Shared, round: &Round, watch: &Watch) {
         if let Ok(mut known) = self.known.try_lock() {
-            self.read(&mut known, shared, round, watch);
+            // The analyst may have missed some of what was read, so the next round starts afresh.
+            if self.read(&mut known, shared, round, watch).is_none() {
+                *known = Known { started: known.started, ..Known::default() };
+            }
         }
     }
 
@@ -134,51 +140,69 @@ impl Tracked {
             report("some threads", &format!("only {MAX_THREADS} are read on one node"));
             tids.truncate(room);
         }
+        let files = main.child("task").ok()?;
+        let inner = |tid: u32| match (sample.inner_pid == self.pid, known.inner_tids.get(&tid)) {
+            (true, _) => Some(tid),
+            (false, Some(&inner)) => Some(inner),
+            (false, None) => inner_id(&files.text(&format!("{tid}/status")).ok()?),
+        };
+        known.inner_tids = tids.iter().filter_map(|&tid| Some((tid, inner(tid)?))).collect();
+        let Known { memory, threads: before, inner_tids, .. } = known;
         let mut reader = Reader {
-            threads: main.child("task").ok()?,
+            threads: files,
             watch,
             reach: self.reach,
-            namespaced: sample.inner_pid != self.pid,
-            memory: known.memory.as_ref().map(|memory| (&*memory.file, &memory.maps)),
-            copy_limit: (COPY_BYTES / tids.len().max(1) as u64).clamp(COPY_BOUNDS.0, COPY_BOUNDS.1),
-            bytes: Vec::new(),
+            memory: memory.as_ref().map(|memory| (&*memory.file, &memory.maps)),
+            copy_limit: (COPY_BYTES / tids.len().max(1)).clamp(COPY_BOUNDS.0, COPY_BOUNDS.1),
+            copies: Copies::default(),
         };
-        let mut before = std::mem::take(&mut known.threads);
-        let mut threads: Vec<(Seen, ThreadImage)> = Vec::with_capacity(tids.len());
-        for tid in tids {
-            let before = before.remove(&tid);
-            threads.extend(reader.read(tid, before));
-        }
-        if reader.memory.is_some() && !watch.given_up() && !shared.over.load(Ordering::Relaxed) {
-            let deadline = shared.plan.request.hold_until.min(Instant::now() + STOP_LIMIT);
-            for why in stop_some(&mut reader, &mut threads, round, deadline, sample.process.tracer) {
-                report("the stack of a running thread", &why);
+        let mut news = memory
+            .as_ref()
+            .filter(|_| new_maps)
+            .map(|memory| (memory, handover::handles(shared, &live, &memory.maps, watch)));
+        let outline = Image {
+            pid: self.pid,
+            live_tid,
+            round: round.number,
+            step: sample.process.step.clone(),
+            readable: memory.is_some(),
+            tids: inner_tids.iter().map(|(&tid, &inner)| (inner, tid)).collect(),
+            ..Image::default()
+        };
+        let mut seen = Vec::with_capacity(tids.len());
+        for tids in tids.chunks(THREADS_PER_IMAGE) {
+            reader.copies.slot = shared.plan.shelf.as_ref().filter(|_| memory.is_some()).and_then(Shelf::claim);
+            let mut threads: Vec<_> = tids.iter().filter_map(|tid| reader.read(*tid, before.remove(tid))).collect();
+            if memory.is_some() && !watch.given_up() && !shared.over.load(Ordering::Relaxed) {
+                let deadline = shared.plan.request.hold_until.min(Instant::now() + STOP_LIMIT);
+                for why in running::stop_some(&mut reader, &mut threads, round, deadline, sample.process.tracer) {
+                    report("the stack of a running thread", &why);
+                }
+            }
+            // It may have run a setuid program meanwhile. That, or its exit, gives its files to root.
+            if watch.given_up() || !(may_show(&status) || live.text("status").is_ok_and(|status| may_show(&status))) {
+                return None;
+            }
+            let tids = if seen.is_empty() { outline.tids.clone() } else { Vec::new() };
+            let mut image =
+                Image { step: outline.step.clone(), tids, files: Vec::new(), threads: Vec::new(), ..outline };
+            for (read, thread) in threads {
+                seen.push(read);
+                image.threads.push(thread);
+            }
+            if self.brief {
+                shared.supervisor.send(&Sampled::Waits(file_waits(&live, &image, watch)));
+            } else if self.reach > Reach::Status {
+                handover::to_analyst(shared, image, std::mem::take(&mut reader.copies), news.take());
             }
         }
-        // It may have run a setuid program meanwhile.
-        if watch.given_up() || !live.text("status").is_ok_and(|status| may_show(&status)) {
-            known.memory = None;
-            return None;
+        if let Some(memory) = memory.as_ref().filter(|_| seen.iter().any(|seen| !seen.sample.unmoved)) {
+            handover::to_python(shared, &outline, memory);
         }
-        let bytes = reader.bytes;
-        let (seen, images): (Vec<_>, _) = threads.into_iter().unzip();
         add_threads(&mut sample, &seen);
         lock(&shared.cpus).extend(sample.threads.iter().filter_map(|thread| Some(thread.last_ran?.0)));
-        known.threads = seen.into_iter().map(|seen| (seen.sample.tid, seen)).collect();
-        let (step, readable) = (sample.process.step.clone(), known.memory.is_some());
-        let image =
-            Image { pid: self.pid, live_tid, round: round.number, step, readable, threads: images, ..Image::default() };
-        let handles =
-            known.memory.as_ref().filter(|_| new_maps).map(|memory| handles(shared, &live, &memory.maps, watch));
-        if watch.given_up() {
-            return None;
-        }
+        *before = seen.into_iter().map(|seen| (seen.sample.tid, seen)).collect();
         shared.supervisor.send(&Sampled::Process(Box::new(sample)));
-        if self.brief {
-            shared.supervisor.send(&Sampled::Waits(file_waits(&live, &image, watch)));
-        } else if self.reach > Reach::Status {
-            hand_over(shared, image, bytes, known.memory.as_ref(), handles);
-        }
         Some(())
     }
 
@@ -253,58 +277,6 @@ fn open_memory(known: &mut Known, live: &Directory, status: &str, watch: &Watch)
     Ok(known.memory.is_some())
 }
 
-/// Stops the running threads, and the blocked ones that the round names. Returns why some did not stop.
-fn stop_some(
-    reader: &mut Reader<'_>,
-    threads: &mut [(Seen, ThreadImage)],
-    round: &Round,
-    deadline: Instant,
-    tracer: Option<u32>,
-) -> Vec<String> {
-    let wanted = |seen: &Seen| match seen.sample.state {
-        Some(State::Running) => true,
-        Some(State::Sleeping) => round.to_stop.contains(&seen.sample.tid),
-        _ => false,
-    };
-    let indexes: HashMap<u32, usize> = (threads.iter().enumerate())
-        .filter(|(_, (seen, _))| wanted(seen) && !seen.unstoppable)
-        .map(|(index, (seen, _))| (seen.sample.tid, index))
-        .collect();
-    let mut failures = Vec::new();
-    stop::each(&indexes.keys().copied().collect::<Vec<_>>(), deadline, |tid, outcome| {
-        let (seen, image) = &mut threads[indexes[&tid]];
-        let was_running = seen.sample.state == Some(State::Running);
-        match outcome {
-            Ok(stopped) => {
-                image.registers = Some(stopped.registers);
-                image.stack = reader.copy_stack(whyhung_unwind::Registers::all(stopped.registers).sp());
-                if was_running {
-                    seen.sample.syscall = stopped.syscall;
-                }
-            }
-            Err(_) if !was_running => {}
-            Err(error) => {
-                // It may have blocked or ended since it was seen running.
-                let Some((again, its_image)) = reader.read(tid, Some(seen.clone())) else { return };
-                (*seen, *image) = (again, its_image);
-                if seen.sample.state == Some(State::Running) && error != Errno::ESRCH {
-                    seen.unstoppable = true;
-                    seen.kernel_stack =
-                        reader.threads.child(&tid.to_string()).ok().and_then(|files| reader.kernel_stack(&files));
-                    failures.push(match (error, tracer) {
-                        (Errno::ETIMEDOUT, _) => {
-                            "it did not stop in time: it is busy in the kernel, or got no CPU".to_owned()
-                        }
-                        (_, Some(tracer)) => format!("process {tracer} is debugging it"),
-                        (error, None) => format!("it cannot be stopped: {}", error.desc()),
-                    });
-                }
-            }
-        }
-    });
-    failures
-}
-
 fn add_threads(sample: &mut ProcessSample, threads: &[Seen]) {
     let mut indexes = HashMap::new();
     for seen in threads {
@@ -322,62 +294,5 @@ fn add_threads(sample: &mut ProcessSample, threads: &[Seen]) {
 fn file_waits(live: &Directory, image: &Image, watch: &Watch) -> Waits {
     let in_a_call = image.threads.iter().any(|thread| thread.entry.is_some());
     let memory = in_a_call.then(|| watch.during(Read::Syscall, || live.file("mem").ok())).flatten().map(Arc::new);
-    facts::file_waits(&facts::Subject { image, bytes: &[], memory: memory.as_ref(), maps: None })
-}
-
-type Handles = (Option<OwnedFd>, Vec<(crate::maps::FileId, OwnedFd)>);
-
-/// The process's root, and its code files that the analyst lacks. A handle outlives the process and its mounts.
-fn handles(shared: &Shared, live: &Directory, maps: &Maps, watch: &Watch) -> Handles {
-    let mut wanted: Vec<_> = {
-        let sent = lock(&shared.analyst);
-        maps.code_files().filter(|mapping| !sent.contains(&mapping.file)).collect()
-    };
-    wanted.dedup_by_key(|mapping| mapping.file);
-    let privileged = nix::unistd::geteuid().is_root();
-    let files = wanted.into_iter().filter_map(|mapping| {
-        let mapped = || live.handle(&format!("map_files/{:x}-{:x}", mapping.start, mapping.end)).ok();
-        // Anyone else finds files by their paths, which a deleted program has lost.
-        let is_program = || {
-            live.link("exe").is_ok_and(|exe| {
-                exe.as_os_str().as_encoded_bytes().starts_with(maps.path(mapping).as_os_str().as_encoded_bytes())
-            })
-        };
-        let program = || (maps.is_deleted(mapping) && is_program()).then(|| live.handle("exe").ok()).flatten();
-        Some((mapping.file, watch.during(Read::Memory, || privileged.then(mapped).flatten().or_else(program))?))
-    });
-    let files = files.collect();
-    (watch.during(Read::Stat, || live.handle("root").ok()), files)
-}
-
-fn hand_over(
-    shared: &Shared,
-    mut image: Image,
-    mut bytes: Vec<u8>,
-    memory: Option<&OpenMemory>,
-    handles: Option<Handles>,
-) {
-    if let Some(memory) = memory
-        && image.threads.iter().any(|thread| !thread.unmoved)
-        && let Some(code) = python::interpreter_in(&memory.maps)
-    {
-        let tids = image.threads.iter().map(|thread| (thread.inner_tid, thread.tid)).collect();
-        let Image { pid, live_tid, round, .. } = image;
-        let interpreter = Interpreter { pid, live_tid, round, file: code.file, address: code.start, tids };
-        let _turn = lock(&shared.python);
-        let _ = channel::send(&shared.plan.to_python, &interpreter, &[], &[memory.file.as_raw_fd()]);
-    }
-    let mut fds = Vec::new();
-    if let (Some(memory), Some((root, files))) = (memory, &handles) {
-        image.maps = Some(bytes.len()..bytes.len() + memory.maps.text.len());
-        bytes.extend_from_slice(&memory.maps.text);
-        fds.push(memory.file.as_raw_fd());
-        if let Some(root) = root {
-            image.files = files.iter().map(|(id, _)| *id).collect();
-            fds.extend([root].into_iter().chain(files.iter().map(|(_, file)| file)).map(AsRawFd::as_raw_fd));
-        }
-    }
-    let mut sent = lock(&shared.analyst);
-    let _ = channel::send(&shared.plan.to_analyst, &image, &bytes, &fds);
-    sent.extend(image.files);
+    facts::file_waits(&facts::Subject { image, tids: &HashMap::new(), bytes: &[], memory: memory.as_ref(), maps: None })
 }

@@ -13,8 +13,6 @@ use nix::unistd::Pid;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-/// How many threads of one process are stopped at a time.
-const BATCH: usize = 32;
 /// The longest that a thread stays stopped, however long the copy takes.
 const MAX_STOP: Duration = Duration::from_millis(100);
 
@@ -30,25 +28,23 @@ pub struct Stopped {
 /// Calls `visit` while each thread is stopped, or with the reason why it is not. `ETIMEDOUT` means that it did not
 /// leave the kernel, or get a CPU, by `deadline`.
 pub fn each(tids: &[u32], deadline: Instant, mut visit: impl FnMut(u32, Result<Stopped, Errno>)) {
-    for batch in tids.chunks(BATCH) {
-        let (sender, outcomes) = mpsc::channel();
-        for &tid in batch {
-            let sender = sender.clone();
-            let tracer = std::thread::Builder::new().stack_size(64 << 10);
-            let _ = tracer
-                .spawn(move || trace(Pid::from_raw(tid as i32), deadline, |outcome| drop(sender.send((tid, outcome)))));
-        }
-        drop(sender);
-        let mut waiting = batch.to_vec();
-        // The channel closes when the last tracer has let go.
-        while let Ok((tid, outcome)) =
-            outcomes.recv_timeout((deadline + MAX_STOP).saturating_duration_since(Instant::now()))
-        {
-            waiting.retain(|other| *other != tid);
-            visit(tid, outcome);
-        }
-        waiting.into_iter().for_each(|tid| visit(tid, Err(Errno::ETIMEDOUT)));
+    let (sender, outcomes) = mpsc::channel();
+    for &tid in tids {
+        let sender = sender.clone();
+        let tracer = std::thread::Builder::new().stack_size(64 << 10);
+        let _ = tracer
+            .spawn(move || trace(Pid::from_raw(tid as i32), deadline, |outcome| drop(sender.send((tid, outcome)))));
     }
+    drop(sender);
+    let mut waiting = tids.to_vec();
+    // The channel closes when the last tracer has let go.
+    while let Ok((tid, outcome)) =
+        outcomes.recv_timeout((deadline + MAX_STOP).saturating_duration_since(Instant::now()))
+    {
+        waiting.retain(|other| *other != tid);
+        visit(tid, outcome);
+    }
+    waiting.into_iter().for_each(|tid| visit(tid, Err(Errno::ETIMEDOUT)));
 }
 
 fn trace(tid: Pid, deadline: Instant, report: impl FnOnce(Result<Stopped, Errno>)) {

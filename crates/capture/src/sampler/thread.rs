@@ -3,9 +3,10 @@
 use super::pool::Watch;
 use super::process::{Reach, Read};
 use super::stat::{self, Activity};
-use crate::kernel_file::{Directory, value};
+use crate::kernel_file::{Directory, head_of, value};
 use crate::maps::Maps;
 use crate::message::{ThreadImage, ThreadSample};
+use crate::shelf::{SLOT_BYTES, Slot};
 use crate::syscall;
 use std::fs::File;
 use std::ops::Range;
@@ -22,7 +23,6 @@ const ATTEMPTS: u32 = 3;
 pub struct Seen {
     pub sample: ThreadSample,
     pub kernel_stack: Option<String>,
-    pub inner_tid: u32,
     /// Stopping it has failed, and would again.
     pub unstoppable: bool,
     /// `None` if it cannot be shown to have stood still.
@@ -34,32 +34,54 @@ pub struct Reader<'a> {
     pub threads: Directory,
     pub watch: &'a Watch,
     pub reach: Reach,
-    pub namespaced: bool,
     pub memory: Option<(&'a File, &'a Maps)>,
     /// The most that is copied of one stack. The analyst reads the rest from the live process.
-    pub copy_limit: u64,
-    pub bytes: Vec<u8>,
+    pub copy_limit: usize,
+    pub copies: Copies,
+}
+
+/// Stacks, end to end.
+#[derive(Default)]
+pub struct Copies {
+    pub slot: Option<Slot>,
+    /// Used while the analyst is behind and the shelf is full.
+    pub unshelved: Vec<u8>,
+    length: usize,
+}
+
+impl Copies {
+    /// Lets `fill` write up to `limit` more bytes and say how many it wrote.
+    fn append(&mut self, limit: usize, fill: impl FnOnce(&mut [u8]) -> usize) -> Range<usize> {
+        let start = self.length;
+        let room = match &mut self.slot {
+            Some(slot) => &mut slot[start..SLOT_BYTES.min(start + limit)],
+            None => {
+                self.unshelved.resize(start + limit, 0);
+                &mut self.unshelved[start..]
+            }
+        };
+        self.length += fill(room);
+        self.unshelved.truncate(self.length);
+        start..self.length
+    }
 }
 
 impl Reader<'_> {
     /// `None` if the thread has gone.
     pub fn read(&mut self, tid: u32, before: Option<Seen>) -> Option<(Seen, ThreadImage)> {
-        let files = self.threads.child(&tid.to_string()).ok()?;
-        let activity = || stat::activity(&files.head("schedstat").ok()?);
+        let schedstat = self.threads.file(&format!("{tid}/schedstat")).ok();
+        let activity = || stat::activity(&head_of(schedstat.as_ref()?).ok()?);
         let mut now = activity();
         let mut seen = before.unwrap_or_default();
         if now.is_some() && seen.activity == now {
             seen.sample = ThreadSample { at_ns: crate::monotonic_ns(), unmoved: true, ..seen.sample };
-            let image = ThreadImage { tid, inner_tid: seen.inner_tid, unmoved: true, ..ThreadImage::default() };
+            let image = ThreadImage { tid, unmoved: true, ..ThreadImage::default() };
             return Some((seen, image));
         }
-        if seen.inner_tid == 0 {
-            seen.inner_tid = if self.namespaced { inner_id(&files.text("status").ok()?)? } else { tid };
-        }
-        let copied = self.bytes.len();
+        let copied = self.copies.length;
         for attempt in 1.. {
-            let mut image = ThreadImage { tid, inner_tid: seen.inner_tid, ..ThreadImage::default() };
-            self.read_once(&files, &mut seen, &mut image)?;
+            let mut image = ThreadImage { tid, ..ThreadImage::default() };
+            self.read_once(&mut seen, &mut image)?;
             seen.sample.cpu_us = now.map(|activity| activity.cpu_ns / 1000).or(seen.sample.cpu_us);
             let earlier = now;
             if image.state != Some(State::Running) {
@@ -67,7 +89,7 @@ impl Reader<'_> {
             }
             let moved = now != earlier;
             if moved {
-                self.bytes.truncate(copied);
+                self.copies.length = copied;
             }
             if !moved || attempt == ATTEMPTS {
                 if moved {
@@ -83,22 +105,23 @@ impl Reader<'_> {
         None
     }
 
-    fn read_once(&mut self, files: &Directory, seen: &mut Seen, image: &mut ThreadImage) -> Option<()> {
+    fn read_once(&mut self, seen: &mut Seen, image: &mut ThreadImage) -> Option<()> {
         let sample = &mut seen.sample;
         *sample = ThreadSample { tid: image.tid, at_ns: crate::monotonic_ns(), ..ThreadSample::default() };
         seen.kernel_stack = None;
         if self.reach == Reach::Status {
-            let status = files.head("status").ok()?;
+            let status = self.file(image.tid, "status").ok()?;
             (sample.name, sample.state) = (value(&status, "Name")?.to_owned(), stat::state(value(&status, "State")?));
             image.state = sample.state;
             return Some(());
         }
-        let stat = stat::parse(&self.watch.during(Read::Stat, || files.head("stat")).ok()?)?;
+        let stat = stat::parse(&self.watch.during(Read::Stat, || self.file(image.tid, "stat")).ok()?)?;
         (sample.name, sample.state, sample.cpu_us) = (stat.name, stat.state, Some(stat.cpu_us));
         image.blocked_signals = stat.blocked_signals;
         let is_blocked = |state| !matches!(state, Some(State::Running | State::Zombie));
         if is_blocked(sample.state) && self.reach >= Reach::Kernel {
-            match self.watch.during(Read::Syscall, || files.head("syscall")).map(|text| syscall::parse(&text)) {
+            match self.watch.during(Read::Syscall, || self.file(image.tid, "syscall")).map(|text| syscall::parse(&text))
+            {
                 Ok(None) => sample.state = Some(State::Running),
                 entry => image.entry = entry.ok().flatten().filter(|entry| entry.sp != 0),
             }
@@ -109,32 +132,34 @@ impl Reader<'_> {
             if let Some(entry) = image.entry {
                 image.stack = self.copy_stack(entry.sp);
             }
-            sample.last_ran = files.head("sched").ok().and_then(|sched| Some((stat.cpu, stat::last_ran_ns(&sched)?)));
+            sample.last_ran =
+                self.file(image.tid, "sched").ok().and_then(|sched| Some((stat.cpu, stat::last_ran_ns(&sched)?)));
             if sample.state != Some(State::Sleeping) || !sample.syscall.is_some_and(is_plain_wait) {
-                seen.kernel_stack = self.kernel_stack(files);
+                seen.kernel_stack = self.kernel_stack(image.tid);
             }
         }
         Some(())
     }
 
+    fn file(&self, tid: u32, name: &str) -> std::io::Result<String> {
+        self.threads.head(&format!("{tid}/{name}"))
+    }
+
     /// Root can read all of it, and its owner the innermost frame.
-    pub fn kernel_stack(&self, files: &Directory) -> Option<String> {
+    pub fn kernel_stack(&self, tid: u32) -> Option<String> {
         let whole =
-            (self.reach >= Reach::Kernel).then(|| self.watch.during(Read::Syscall, || files.head("stack").ok()));
-        let innermost = || self.watch.during(Read::Stat, || files.head("wchan").ok());
+            (self.reach >= Reach::Kernel).then(|| self.watch.during(Read::Syscall, || self.file(tid, "stack").ok()));
+        let innermost = || self.watch.during(Read::Stat, || self.file(tid, "wchan").ok());
         whole.flatten().or_else(innermost).filter(|text| !matches!(text.trim(), "" | "0"))
     }
 
-    /// The address of the copy, and where it lies in `bytes`.
+    /// The address of the copy, and where it lies among the copies.
     pub fn copy_stack(&mut self, sp: u64) -> (u64, Range<usize>) {
         let Some((memory, maps)) = self.memory else { return Default::default() };
         let (low, high) = maps.at(sp).map_or((sp, u64::MAX), |stack| (stack.start, stack.end));
         let address = sp.saturating_sub(RED_ZONE).max(low);
-        let start = self.bytes.len();
-        self.bytes.resize(start + (high - address).min(self.copy_limit) as usize, 0);
-        let length = self.watch.during(Read::Memory, || memory.read_at(&mut self.bytes[start..], address)).unwrap_or(0);
-        self.bytes.truncate(start + length);
-        (address, start..start + length)
+        let read = |room: &mut [u8]| self.watch.during(Read::Memory, || memory.read_at(room, address)).unwrap_or(0);
+        (address, self.copies.append(self.copy_limit.min((high - address) as usize), read))
     }
 }
 
