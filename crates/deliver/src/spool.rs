@@ -175,8 +175,9 @@ pub fn entries(root: &Path) -> io::Result<Vec<Entry>> {
 
 /// Removes what is too old, and then the oldest entries of whichever user takes the most room.
 pub fn prune(spool: &Path, limits: &SpoolSettings) -> io::Result<()> {
+    type Share = (u64, Vec<(Time, u64, Entry)>);
     let now = Time::now();
-    let mut by_user: HashMap<PathBuf, (u64, Vec<(Time, u64, Entry)>)> = HashMap::new();
+    let mut by_user: HashMap<PathBuf, Share> = HashMap::new();
     for entry in entries(spool)? {
         match entry.weigh() {
             Some((_, changed)) if now.since(changed) > limits.max_age => entry.remove(),
