@@ -39,7 +39,8 @@ fn program() -> Option<PathBuf> {
     let mut found = std::mem::MaybeUninit::<libc::Dl_info>::zeroed();
     // SAFETY: `dladdr` fills `found`, and on success its file name is a C string that lives as long as we do.
     let plugin = unsafe {
-        (libc::dladdr(program as *const _, found.as_mut_ptr()) != 0).then(|| CStr::from_ptr(found.assume_init().dli_fname))
+        (libc::dladdr(program as *const _, found.as_mut_ptr()) != 0)
+            .then(|| CStr::from_ptr(found.assume_init().dli_fname))
     }?;
     let plugin = Path::new(OsStr::from_bytes(plugin.to_bytes())).canonicalize().ok()?;
     Some(plugin.ancestors().nth(3)?.join("bin/whyhung"))
@@ -48,7 +49,8 @@ fn program() -> Option<PathBuf> {
 fn socket_pair() -> io::Result<(OwnedFd, OwnedFd)> {
     let mut ends = [0; 2];
     // SAFETY: `ends` has room for both descriptors.
-    if unsafe { libc::socketpair(libc::AF_UNIX, libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC, 0, ends.as_mut_ptr()) } != 0 {
+    if unsafe { libc::socketpair(libc::AF_UNIX, libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC, 0, ends.as_mut_ptr()) } != 0
+    {
         return Err(io::Error::last_os_error());
     }
     // SAFETY: both are open, and nothing else owns them.

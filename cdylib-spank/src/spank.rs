@@ -64,7 +64,8 @@ impl Spank {
     pub fn variable(self, name: &CStr) -> Option<Vec<u8>> {
         let mut value = vec![0u8; 16 << 10];
         // SAFETY: the pointer and length are those of `value`.
-        let status = unsafe { sys::spank_getenv(self.0, name.as_ptr(), value.as_mut_ptr().cast(), value.len() as c_int) };
+        let status =
+            unsafe { sys::spank_getenv(self.0, name.as_ptr(), value.as_mut_ptr().cast(), value.len() as c_int) };
         Some(CStr::from_bytes_until_nul(&value).ok().filter(|_| status == 0)?.to_bytes().to_vec())
     }
 }

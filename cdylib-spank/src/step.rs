@@ -47,7 +47,8 @@ fn facts(spank: Spank) -> Packet {
             facts = facts.with(key, number);
         }
     }
-    for name in [c"SLURM_JOB_NAME", c"SLURM_JOB_PARTITION", c"SLURM_SUBMIT_DIR", c"SLURM_OPEN_MODE", c"SLURM_PTY_PORT"] {
+    for name in [c"SLURM_JOB_NAME", c"SLURM_JOB_PARTITION", c"SLURM_SUBMIT_DIR", c"SLURM_OPEN_MODE", c"SLURM_PTY_PORT"]
+    {
         if let Some(value) = spank.variable(name) {
             facts = facts.with_bytes(&name.to_string_lossy(), &value);
         }

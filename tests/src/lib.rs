@@ -1,5 +1,7 @@
 //! What the end-to-end tests share: the installed product, built workloads, and waiting.
 
+pub mod slurm;
+
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;

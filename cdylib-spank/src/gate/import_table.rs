@@ -73,7 +73,8 @@ impl Library {
     fn dynamic(&self, tag: i64) -> Option<usize> {
         let range = self.segment(libc::PT_DYNAMIC)?;
         // SAFETY: the loader has mapped this segment, which is an array of these entries.
-        let entries = unsafe { slice::from_raw_parts(range.start as *const Dynamic, range.len() / size_of::<Dynamic>()) };
+        let entries =
+            unsafe { slice::from_raw_parts(range.start as *const Dynamic, range.len() / size_of::<Dynamic>()) };
         entries.iter().take_while(|entry| entry.tag != 0).find(|entry| entry.tag == tag).map(|entry| entry.value)
     }
 
@@ -83,16 +84,20 @@ impl Library {
     }
 
     fn slot(&self, function: &CStr) -> Option<usize> {
-        let (symbols, names) = (self.table(DT_SYMTAB)? as *const Elf64_Sym, self.table(DT_STRTAB)? as *const libc::c_char);
+        let (symbols, names) =
+            (self.table(DT_SYMTAB)? as *const Elf64_Sym, self.table(DT_STRTAB)? as *const libc::c_char);
         let tables = [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)].into_iter().filter_map(|(table, size)| {
-            let (start, length) = (self.table(table)? as *const Relocation, self.dynamic(size)? / size_of::<Relocation>());
+            let (start, length) =
+                (self.table(table)? as *const Relocation, self.dynamic(size)? / size_of::<Relocation>());
             // SAFETY: the loader has just read the same table.
             Some(unsafe { slice::from_raw_parts(start, length) })
         });
-        let found = tables.flatten().filter(|relocation| SLOT_RELOCATIONS.contains(&(relocation.info as u32))).find(|slot| {
-            // SAFETY: the loader has resolved this symbol, so its index and its name are valid.
-            function == unsafe { CStr::from_ptr(names.add((*symbols.add((slot.info >> 32) as usize)).st_name as usize)) }
-        });
+        let found =
+            tables.flatten().filter(|relocation| SLOT_RELOCATIONS.contains(&(relocation.info as u32))).find(|slot| {
+                // SAFETY: the loader has resolved this symbol, so its index and its name are valid.
+                function
+                    == unsafe { CStr::from_ptr(names.add((*symbols.add((slot.info >> 32) as usize)).st_name as usize)) }
+            });
         found.map(|relocation| self.base + relocation.offset)
     }
 
@@ -101,7 +106,8 @@ impl Library {
         let size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let page = |address: usize| address - address % size;
         // The loader rounds both ends of the read-only range down.
-        let sealed = self.segment(libc::PT_GNU_RELRO).is_some_and(|range| (page(range.start)..page(range.end)).contains(&slot));
+        let sealed =
+            self.segment(libc::PT_GNU_RELRO).is_some_and(|range| (page(range.start)..page(range.end)).contains(&slot));
         // SAFETY: the page holds only the library's relocated data, and stays readable throughout.
         let protect = |access| !sealed || unsafe { libc::mprotect(page(slot) as *mut c_void, size, access) } == 0;
         if !protect(libc::PROT_READ | libc::PROT_WRITE) {

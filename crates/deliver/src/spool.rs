@@ -34,7 +34,7 @@ pub struct Record {
     pub requeued: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub class: Class,
     pub fault: Fault,
@@ -85,6 +85,10 @@ impl Entry {
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    pub fn is_of(&self, job: &str) -> bool {
+        self.0.file_name().is_some_and(|name| name.to_string_lossy().split('@').next() == Some(job))
     }
 
     fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {

@@ -80,7 +80,9 @@ impl Packet {
     pub fn receive(socket: BorrowedFd<'_>) -> Received {
         let receive = |buffer: &mut [u8], flags| {
             // SAFETY: the pointer and length are those of `buffer`.
-            unsafe { libc::recv(socket.as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), flags | libc::MSG_DONTWAIT) }
+            unsafe {
+                libc::recv(socket.as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), flags | libc::MSG_DONTWAIT)
+            }
         };
         match receive(&mut [], libc::MSG_PEEK | libc::MSG_TRUNC) {
             length @ 1.. => {

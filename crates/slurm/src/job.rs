@@ -1,0 +1,153 @@
+//! What is known about a job on this node.
+
+use crate::allocation::Allocation;
+use crate::cgroups::JobCgroups;
+use crate::controller::Controller;
+use crate::output::Output;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use whyhung_snapshot::{Job, Scheduler, Time};
+use whyhung_wire::{BATCH_STEP, EXTERN_STEP, Packet};
+use whyhung_worker::{Identity, Options};
+
+/// Slurm's "no value".
+const NO_VAL: u32 = 0xffff_fffe;
+
+/// A path that can be stored whatever its bytes are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RawPath(OsString);
+
+impl<P: Into<OsString>> From<P> for RawPath {
+    fn from(path: P) -> Self {
+        Self(path.into())
+    }
+}
+
+impl std::ops::Deref for RawPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        Path::new(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WatchedJob {
+    pub id: u32,
+    /// The array's id and this task's index.
+    pub array: Option<(u32, u32)>,
+    pub restart: u32,
+    pub name: Option<String>,
+    pub user: Identity,
+    pub allocation: Allocation,
+    pub controller: Controller,
+    pub cgroups: JobCgroups,
+    /// From `--whyhung-dir`.
+    pub report_parent: Option<RawPath>,
+    pub wants_requeue: bool,
+    /// The batch script runs here, which makes this the node that merges.
+    pub has_batch: bool,
+    pub has_terminal: bool,
+    pub output: Option<Output>,
+    pub appends_output: bool,
+}
+
+impl WatchedJob {
+    pub fn new(id: u32, step: &Packet, allocation: Allocation, controller: Controller) -> Option<Self> {
+        let groups = step.get::<String>("groups")?.split(',').filter_map(|group| group.parse().ok()).collect();
+        Some(Self {
+            id,
+            array: None,
+            restart: 0,
+            name: None,
+            user: Identity { uid: step.get("uid")?, gid: step.get("gid")?, groups },
+            allocation,
+            controller,
+            cgroups: JobCgroups::default(),
+            report_parent: None,
+            wants_requeue: false,
+            has_batch: false,
+            has_terminal: false,
+            output: None,
+            appends_output: false,
+        })
+    }
+
+    /// Takes in a step's facts. The extern step has none, and the batch step's are the best.
+    pub fn learn(&mut self, step: &Packet) {
+        let id = step.get("step");
+        self.report_parent = step.path("whyhung-dir").map(RawPath::from).or(self.report_parent.take());
+        self.wants_requeue |= step.has("whyhung-requeue");
+        if id == Some(EXTERN_STEP) || self.has_batch {
+            return;
+        }
+        self.has_batch = id == Some(BATCH_STEP);
+        self.has_terminal |= !self.has_batch && step.has("SLURM_PTY_PORT");
+        let known = |key| step.get(key).filter(|&number| number != NO_VAL);
+        self.array = known("array").filter(|&array| array != 0).zip(known("array_task"));
+        self.restart = known("restart").unwrap_or(0);
+        self.name = step.get("SLURM_JOB_NAME");
+        self.appends_output = step.bytes("SLURM_OPEN_MODE") == Some(b"a");
+        if self.allocation.work_dir.is_none() {
+            self.allocation.work_dir = step.path("SLURM_SUBMIT_DIR").map(RawPath::from);
+        }
+    }
+
+    /// As its owner would type it.
+    pub fn label(&self) -> String {
+        self.array.map_or_else(|| self.id.to_string(), |(array, task)| format!("{array}_{task}"))
+    }
+
+    /// Whether this is the node that speaks for the job.
+    pub fn leads(&self) -> bool {
+        self.has_batch || self.allocation.is_first_node && self.whole_id() == self.id
+    }
+
+    /// The id that the controller knows the whole job by.
+    pub fn whole_id(&self) -> u32 {
+        self.allocation.het_leader.unwrap_or(self.id)
+    }
+
+    pub fn describe(&self, now: Time) -> Job {
+        Job {
+            scheduler: Some(Scheduler::Slurm),
+            id: Some(self.label()),
+            name: self.name.clone(),
+            uid: Some(self.user.uid),
+            restart: self.restart,
+            elapsed_s: Some(now.since(self.allocation.started).as_secs()),
+            ..Job::default()
+        }
+    }
+
+    /// The directory in which `whyhung-JOB` goes.
+    pub fn report_parent(&self) -> PathBuf {
+        let work_dir = self.allocation.work_dir.as_deref().unwrap_or(Path::new("/"));
+        self.report_parent.as_ref().map_or_else(|| work_dir.to_owned(), |parent| work_dir.join(&**parent))
+    }
+
+    pub fn report_directory(&self, restart: u32) -> PathBuf {
+        let (id, task) = self.array.map_or((self.whole_id(), None), |(array, task)| (array, Some(task)));
+        self.report_parent().join(report_directory_name(id, task, restart))
+    }
+
+    /// Runs `work` as the job's user, in a worker that is abandoned after `limit`.
+    pub fn as_user<T: Serialize + DeserializeOwned>(
+        &self,
+        limit: Duration,
+        work: impl FnOnce() -> io::Result<T>,
+    ) -> Result<T, String> {
+        let options = Options { user: Some(&self.user), ..Options::default() };
+        whyhung_worker::run(options, limit, || work().map_err(|error| error.to_string()))
+            .map_err(|error| error.to_string())?
+    }
+}
+
+pub fn report_directory_name(job: u32, array_task: Option<u32>, restart: u32) -> PathBuf {
+    let task = array_task.map(|task| format!("/task-{task}")).unwrap_or_default();
+    let restart = if restart == 0 { String::new() } else { format!("-r{restart}") };
+    format!("whyhung-{job}{task}{restart}").into()
+}

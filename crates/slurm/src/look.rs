@@ -1,0 +1,159 @@
+//! Takes a snapshot of a job on this node: the capture, and what the watcher and the node add to it.
+
+use crate::job::WatchedJob;
+use crate::output::Seen;
+use crate::runtime::{self, Runtime};
+use crate::{kernel_log, log_error};
+use std::path::Path;
+use std::time::{Duration, Instant};
+use whyhung_capture::{MemoryCgroup, Request, Target};
+use whyhung_settings::Settings;
+use whyhung_snapshot::{EndedTask, Gap, Snapshot, Tick, Time, Trigger};
+use whyhung_worker::{Options, Worker};
+
+/// Every node holds its kill this long, since one node's deaths reach the others in milliseconds.
+const SHORTEST_HOLD: Duration = Duration::from_millis(300);
+/// How long a capture may queue for its share of the node, and how long it may then take.
+const QUEUE_LIMIT: Duration = Duration::from_secs(20);
+const NAMING_LIMIT: Duration = Duration::from_secs(10);
+
+/// All that is known when a look begins.
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub settings: Settings,
+    pub runtime: Runtime,
+    pub job: WatchedJob,
+    /// The slurmstepd of each step.
+    pub daemons: Vec<u32>,
+    /// In these two, `at_ms` is the time since 1970.
+    pub ended: Vec<EndedTask>,
+    pub history: Vec<Tick>,
+    pub output_seen: Option<Seen>,
+    /// cgroup v1 forgets a step's kills with the step.
+    pub oom_kills: u64,
+    pub event: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Manner {
+    pub trigger: Trigger,
+    pub hold: Duration,
+    /// The kill follows.
+    pub ending: bool,
+    pub samples: u32,
+    pub lines: bool,
+}
+
+impl Manner {
+    /// For a job that runs on, and that nothing holds up meanwhile.
+    pub fn unhurried(trigger: Trigger) -> Self {
+        Self { trigger, hold: Duration::from_secs(3), ending: false, samples: 3, lines: true }
+    }
+}
+
+impl Case {
+    pub fn new(settings: Settings, runtime: Runtime, job: WatchedJob) -> Self {
+        Self {
+            settings,
+            runtime,
+            job,
+            daemons: vec![],
+            ended: vec![],
+            history: vec![],
+            output_seen: None,
+            oom_kills: 0,
+            event: 0,
+        }
+    }
+
+    /// A snapshot that has only the job's facts.
+    pub fn blank(&self, trigger: Trigger, taken: Time) -> Snapshot {
+        let (job, node) = (self.job.describe(taken), self.job.allocation.node.clone());
+        Snapshot { job, node, trigger, event: self.event, taken: Some(taken), ..Snapshot::default() }
+    }
+
+    /// Calls `release` once the job's processes may die.
+    pub fn look(&self, manner: Manner, release: impl FnOnce()) -> Snapshot {
+        let start = Instant::now();
+        let since = self.job.allocation.started_after_boot;
+        let log = Worker::spawn(Options::default(), |log| {
+            log.send(&kernel_log::events(since).map_err(|error| error.to_string()))
+        });
+        let written = self.job.output.as_ref().zip(self.output_seen.as_ref()).and_then(|(output, before)| {
+            let options = Options { user: Some(&self.job.user), ..Options::default() };
+            Worker::spawn(options, |written| written.send(&output.last_written(before))).ok()
+        });
+
+        let mut share = None;
+        let captured = whyhung_capture::capture(self.request(manner, start), || {
+            if manner.ending {
+                std::thread::sleep(SHORTEST_HOLD.min(manner.hold).saturating_sub(start.elapsed()));
+            }
+            release();
+            // Naming frames is what takes CPU and memory, so the node's captures take turns at it.
+            let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+            share = runtime::node_lock("capture", (cpus / 8).max(2), Instant::now() + QUEUE_LIMIT);
+        });
+        drop(share);
+        // A recent look is worth less than the one before it, which gives a minute of observation.
+        if manner.ending || self.runtime.age(runtime::LOOK).is_none_or(|age| age > Duration::from_secs(55)) {
+            let _ = self.runtime.write(runtime::LOOK, &captured.look);
+        }
+
+        let mut snapshot = captured.snapshot;
+        let taken = snapshot.taken.unwrap_or_else(Time::now);
+        let Snapshot { job, node, trigger, event, .. } = self.blank(manner.trigger, taken);
+        snapshot = Snapshot { job, node, trigger, event, taken: Some(taken), ..snapshot };
+        self.add_past(&mut snapshot, taken);
+        let soon = Instant::now() + Duration::from_millis(300);
+        let written = written.and_then(|mut worker| worker.receive(soon).ok()).flatten();
+        snapshot.output_quiet_s = written.map(|written| taken.since(written).as_secs());
+        match log.and_then(|mut worker| worker.receive(soon)).map_err(|error| error.to_string()).flatten() {
+            Ok(events) => snapshot.kernel_events = kernel_log::for_owner(events, &snapshot),
+            Err(why) => snapshot.gaps.push(Gap::new("the kernel's log", why)),
+        }
+        if snapshot.processes.is_empty() && !snapshot.gaps.is_empty() && manner.ending {
+            log_error(self.job.label(), "no process was captured", &snapshot.gaps[0].why);
+        }
+        snapshot
+    }
+
+    fn request(&self, manner: Manner, start: Instant) -> Request {
+        let cgroups = &self.job.cgroups;
+        let targets = match &cgroups.processes {
+            Some(dir) => vec![Target::Cgroup(dir.clone())],
+            None => self.daemons.iter().map(|&root| Target::Tree { root, include_root: false }).collect(),
+        };
+        Request {
+            user: Some(self.job.user.clone()),
+            daemons: self.daemons.clone(),
+            memory_cgroup: cgroups.memory.clone().map(|directory| MemoryCgroup { directory, shared: false }),
+            samples: manner.samples,
+            lines: manner.lines,
+            ending: manner.ending,
+            hold_until: start + manner.hold,
+            deadline: start + manner.hold + QUEUE_LIMIT + NAMING_LIMIT,
+            earlier: self.runtime.read(runtime::LOOK),
+            ..Request::new(targets)
+        }
+    }
+
+    fn add_past(&self, snapshot: &mut Snapshot, taken: Time) {
+        snapshot.history = self.history.iter().map(|tick| Tick { at_ms: tick.at_ms - taken.0, ..*tick }).collect();
+        let ended =
+            self.ended.iter().map(|task| EndedTask { at_ms: task.at_ms.map(|at| at - taken.0), ..task.clone() });
+        snapshot.ended.extend(ended);
+        if self.oom_kills > 0 {
+            let memory = snapshot.memory.get_or_insert_default();
+            memory.oom_kills = memory.oom_kills.max(Some(self.oom_kills));
+        }
+        // Slurm's notice of the kill is not the job's doing.
+        let is_output =
+            |path: &str| self.job.output.iter().flat_map(|output| output.files()).any(|file| file == Path::new(path));
+        for file in
+            snapshot.processes.iter_mut().flat_map(|process| &mut process.files).filter(|file| is_output(&file.path))
+        {
+            file.modified_ago_s = None;
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! What is done when something has happened to a job: a look, a question to the controller, and the delivery.
+
+use crate::controller::JobState;
+use crate::delivery::{Delivery, Role};
+use crate::job::WatchedJob;
+use crate::log_error;
+use crate::look::{Case, Manner};
+use crate::runtime;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::time::{Duration, Instant};
+use whyhung_report::{Class, Confidence, Verdict};
+use whyhung_snapshot::{Snapshot, Time, Trigger};
+use whyhung_worker::{Options, Worker};
+
+/// A step's first node waits this long for the job's first node, which hears nothing of a step that runs elsewhere.
+const DEPUTY_DELAY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub enum Cause {
+    /// The gate fired. `script_ended` means that the job is only being tidied up after its own end.
+    Kill { step: String, first_of_step: bool, script_ended: bool },
+    /// A step ended after the timer had taken its snapshot.
+    Timer { first_of_step: bool },
+    /// slurmstepd is blocked, which matters if it has a kill to deliver.
+    BlockedDaemon,
+    /// An OOM kill, or the death of a slurmstepd. It always leaves a report.
+    Incident(Trigger),
+}
+
+/// `busy` keeps the epilog waiting. `release` is told whether the job is known to run on.
+pub fn review(case: &Case, cause: &Cause, hold: Duration, busy: Option<File>, release: impl FnOnce(bool)) {
+    let job = &case.job;
+    let role = |first_of_step| match first_of_step {
+        _ if job.has_batch => Role::Lead,
+        _ if job.leads() => Role::Deputy(Duration::ZERO),
+        true => Role::Deputy(DEPUTY_DELAY),
+        false => Role::Member,
+    };
+    let (role, snapshot, inquiry) = match *cause {
+        Cause::Kill { first_of_step, script_ended, .. } => {
+            let role = role(first_of_step);
+            // Asked now, because the controller forgets a step as soon as it is dead.
+            let mut inquiry = role.is_prompt().then(|| Inquiry::start(job));
+            let snapshot = if script_ended {
+                release(false);
+                case.blank(Trigger::Signal, Time::now())
+            } else {
+                let manner = Manner { hold, ending: true, ..Manner::unhurried(Trigger::Signal) };
+                case.look(manner, || release(inquiry.as_mut().is_some_and(|inquiry| inquiry.says_running(job))))
+            };
+            (role, snapshot, inquiry)
+        }
+        Cause::Timer { first_of_step } => {
+            release(false);
+            let Some(snapshot) = case.runtime.read::<Snapshot>(runtime::TIMER_SNAPSHOT) else { return };
+            (role(first_of_step), snapshot, None)
+        }
+        Cause::BlockedDaemon => {
+            release(false);
+            let Some(answer) =
+                Inquiry::start(job).answer(job).filter(|answer| answer.job.ending(job.restart).is_some())
+            else {
+                return;
+            };
+            let _ = case.runtime.write(runtime::STUCK, &Time::now());
+            (
+                Role::Deputy(Duration::ZERO),
+                case.look(Manner::unhurried(Trigger::StuckKill), || ()),
+                Some(Inquiry::Answered(Ok(answer))),
+            )
+        }
+        Cause::Incident(trigger) => (
+            Role::Deputy(Duration::ZERO),
+            case.look(Manner { hold, ..Manner::unhurried(trigger) }, || release(false)),
+            None,
+        ),
+    };
+    let mut delivery = Delivery::begin(case, snapshot, busy);
+    if !delivery.await_turn(role) {
+        return delivery.end();
+    }
+    let answer = match cause {
+        Cause::Incident(_) => None,
+        _ => inquiry.unwrap_or_else(|| Inquiry::start(job)).answer(job),
+    };
+    conclude(case, cause, delivery, answer);
+}
+
+/// Runs on the node that merges.
+fn conclude(case: &Case, cause: &Cause, mut delivery: Delivery<'_>, answer: Option<Answer>) {
+    let job = &case.job;
+    let ending = answer.as_ref().map(|answer| answer.job.ending(job.restart));
+    let first_to_see_end = !case.runtime.has(runtime::ENDED);
+    let ended_by_us = first_to_see_end && case.runtime.has(runtime::DECISION);
+    let (trigger, step) = match (cause, ending) {
+        (Cause::Incident(trigger), _) => (*trigger, None),
+        (Cause::BlockedDaemon, _) => (Trigger::StuckKill, None),
+        _ if ended_by_us => (Trigger::Stall, None),
+        (_, Some(Some(ending))) => (ending, None),
+        (Cause::Kill { step, .. }, Some(None)) => (Trigger::StepKill, Some(step.as_str())),
+        (Cause::Timer { .. }, _) => (Trigger::Deadline, None),
+        (Cause::Kill { .. }, None) => (Trigger::Signal, None),
+    };
+    if ending.flatten().is_some() {
+        let _ = case.runtime.write(runtime::ENDED, &Time::now());
+    }
+    let nodes = match (cause, &answer) {
+        (Cause::Timer { .. }, Some(answer)) if trigger == Trigger::Timeout => answer.nodes(None),
+        (Cause::Kill { .. }, Some(answer)) => answer.nodes(step),
+        _ => BTreeSet::new(),
+    };
+    let timed_out = answer
+        .as_ref()
+        .map(|answer| &answer.job)
+        .filter(|_| ending.flatten() == Some(Trigger::Timeout) && first_to_see_end);
+    let may_requeue = timed_out.is_some() && whyhung_requeue::allowed(&case.settings.requeue, job.wants_requeue);
+    delivery.expect(trigger, nodes, may_requeue);
+    let Some(mut merged) = delivery.merge() else { return delivery.end() };
+    if !delivery.is_late() && !ended_by_us && !worth_keeping(job, cause, trigger, &merged.report.verdict) {
+        return delivery.discard(&merged);
+    }
+    let outcome = crate::requeue::settle(case, &mut merged, timed_out);
+    delivery.publish(merged, &outcome, ended_by_us);
+    delivery.end();
+}
+
+fn worth_keeping(job: &WatchedJob, cause: &Cause, trigger: Trigger, verdict: &Verdict) -> bool {
+    let was_working = matches!(verdict.class, Class::Progressing | Class::SlowStraggler);
+    match (cause, trigger) {
+        (Cause::Kill { script_ended: true, .. }, _) => false,
+        (Cause::Incident(_) | Cause::BlockedDaemon, _) | (_, Trigger::Timeout) => true,
+        (Cause::Timer { .. }, _) => false,
+        // Scripts kill their helper steps, and Slurm kills a step whose task has failed. Neither is a hang.
+        (_, Trigger::StepKill) => {
+            verdict.class.is_hang() && verdict.class != Class::RankDied && verdict.confidence > Confidence::Low
+        }
+        _ => !was_working && !job.has_terminal,
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub job: JobState,
+    /// Each step and its nodes. If they are not known, one nameless step stands for all of the job's nodes.
+    steps: Vec<(String, Vec<String>)>,
+}
+
+impl Answer {
+    /// The nodes on which the kill of `step`, or of the whole job, meets a task.
+    fn nodes(&self, step: Option<&str>) -> BTreeSet<String> {
+        let steps = self.steps.iter().filter(|(name, _)| step.is_none_or(|step| step == name));
+        steps.flat_map(|(_, nodes)| nodes.iter().cloned()).collect()
+    }
+}
+
+enum Inquiry {
+    Asked(Worker<Result<Answer, String>>),
+    Answered(Result<Answer, String>),
+}
+
+impl Inquiry {
+    fn start(job: &WatchedJob) -> Self {
+        let ask = || {
+            let mut components = job.controller.job(&job.whole_id().to_string())?;
+            let all_nodes: Vec<_> = components.iter().flat_map(|component| component.nodes.clone()).collect();
+            let listed =
+                (all_nodes.len() > 1).then(|| components.iter().map(|part| job.controller.steps(part.id)).collect());
+            let steps = match listed {
+                Some(Ok::<Vec<_>, std::io::Error>(steps)) => steps.concat(),
+                _ => vec![(String::new(), all_nodes)],
+            };
+            Ok(Answer { job: components.swap_remove(0), steps })
+        };
+        let options = Options { user: Some(&job.user), ..Options::default() };
+        Worker::spawn(options, |answer| answer.send(&ask().map_err(|error: std::io::Error| error.to_string())))
+            .map_or_else(|error| Self::Answered(Err(error.to_string())), Self::Asked)
+    }
+
+    /// Never waits.
+    fn says_running(&mut self, job: &WatchedJob) -> bool {
+        if let Self::Asked(worker) = self
+            && let Ok(answer) = worker.receive(Instant::now())
+        {
+            *self = Self::Answered(answer);
+        }
+        matches!(self, Self::Answered(Ok(answer)) if answer.job.ending(job.restart).is_none())
+    }
+
+    fn answer(self, job: &WatchedJob) -> Option<Answer> {
+        let answer = match self {
+            Self::Answered(answer) => answer,
+            Self::Asked(mut worker) => {
+                worker.receive(Instant::now() + Duration::from_secs(10)).map_err(|error| error.to_string()).flatten()
+            }
+        };
+        answer.inspect_err(|why| log_error(job.label(), "slurmctld did not say why the job ends", why)).ok()
+    }
+}

@@ -1,0 +1,5 @@
+//! Slurm's Epilog.
+
+fn main() {
+    whyhung_slurm::run_hook("epilog", whyhung_slurm::epilog);
+}
