@@ -36,7 +36,7 @@ struct Reporter {
 
 impl Observer for Reporter {
     fn snapshot(&mut self, snapshot: Snapshot) {
-        let published = publish(&self.directory, snapshot);
+        let published = publish(&self.directory, vec![snapshot]);
         let mut text: String =
             published.problems.iter().map(|problem| format!("whyhung: {}\n", plain(problem))).collect();
         text += &match &published.directory {

@@ -8,19 +8,24 @@ use std::time::Duration;
 use whyhung_capture::{MemoryCgroup, Request, Target, capture, cgroup, owner_of, tree};
 use whyhung_deliver::report_directory as directory;
 use whyhung_report::{Format, render};
+use whyhung_slurm::live::{self, Wish};
 use whyhung_snapshot::text::plain;
 use whyhung_snapshot::{Job, Snapshot, Time};
 
 /// How long writing a report may take before its directory counts as dead.
 const WRITE_LIMIT: Duration = Duration::from_secs(10);
 
-/// Looks at a live process and its descendants, which run on
+/// Looks at a running Slurm job, or at a process and its descendants. They run on
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
 pub struct Args {
     /// The process at the top of the tree
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
-    pid: u32,
-    /// The report directory [default: ./whyhung-PID]
+    #[arg(long, group = "target", value_parser = clap::value_parser!(u32).range(1..))]
+    pid: Option<u32>,
+    /// A Slurm job of your own, on all its nodes
+    #[arg(long, group = "target")]
+    job: Option<String>,
+    /// The report directory [default: ./whyhung-PID or ./whyhung-JOB]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// How many samples to take, 150 ms apart. It takes two to tell moving from stuck
@@ -32,9 +37,16 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let snapshot = look_at(args.pid, &args)?;
-    let no_stacks = snapshot.gaps.iter().find(|gap| gap.what == "stacks").map(|gap| format!("no stacks: {}", gap.why));
-    let published = publish(&report_directory(args.out, args.pid), snapshot);
+    let (snapshots, directory) = match args.pid {
+        Some(pid) => (vec![look_at(pid, &args)?], report_directory(args.out, pid)),
+        None => {
+            let wish = Wish { samples: args.samples as u8, lines: !args.no_lines };
+            let (snapshots, name) = live::snap(&args.job.unwrap_or_default(), wish)?;
+            (snapshots, std::path::absolute(args.out.unwrap_or(name))?)
+        }
+    };
+    let no_stacks = snapshots[0].gaps.iter().find(|gap| gap.what == "stacks").map(|gap| format!("no stacks: {}", gap.why));
+    let published = publish(&directory, snapshots);
     // The report is on disk, so a reader that has seen enough is no error.
     let _ = std::io::stdout().write_all(published.text.as_bytes());
     for problem in no_stacks.iter().chain(&published.problems) {
@@ -95,9 +107,9 @@ pub struct Published {
 }
 
 /// Writes the report to `wanted`, or else to a temporary directory: the job's own may be what is full or dead.
-pub fn publish(wanted: &Path, snapshot: Snapshot) -> Published {
+pub fn publish(wanted: &Path, snapshots: Vec<Snapshot>) -> Published {
     let spare = std::env::temp_dir().join(format!("whyhung-{}-{}", std::process::id(), Time::now().0));
-    let (snapshots, mut problems) = ([snapshot], Vec::new());
+    let mut problems = Vec::new();
     let texts = |report: whyhung_report::Report| (render(&report, Format::Text, false), report.verdict.summary);
     for place in [wanted, &spare] {
         let write = || directory::publish(place, &snapshots).map(texts).map_err(|error| error.to_string());
@@ -107,6 +119,6 @@ pub fn publish(wanted: &Path, snapshot: Snapshot) -> Published {
             Err(error) => problems.push(format!("cannot write {}: {error}", place.display())),
         }
     }
-    let (text, summary) = texts(directory::build(snapshots.map(Ok)));
+    let (text, summary) = texts(directory::build(snapshots.into_iter().map(Ok)));
     Published { directory: None, summary, text, problems }
 }
