@@ -1,0 +1,194 @@
+//! Requeue, early detection, and a flood of timeouts, on a real cluster.
+
+use std::fs;
+use whyhung_tests::slurm::{Cluster, Setup, program};
+use whyhung_tests::{needs_root, wait_until};
+
+const DEADLOCKS_QUALIFY: &str = "requeue:\n  classes: [mutex-deadlock]\n";
+
+fn requeue_of(cluster: &Cluster, report: &str) -> String {
+    let requeue = &cluster.report(report)["requeue"];
+    format!("{} / {}", requeue["reason"].as_str().unwrap(), requeue["action"].as_str().unwrap_or("-"))
+}
+
+#[track_caller]
+fn assert_not_requeued(cluster: &Cluster, job: &str, report: &str, why: &str) {
+    assert_ne!(cluster.await_end(job), "PENDING", "{why}");
+    let said = requeue_of(cluster, report);
+    assert!(said.contains(why), "job {job}: {said}");
+}
+
+fn start_again_now(cluster: &Cluster, job: &str) {
+    assert_eq!(cluster.await_end(job), "PENDING");
+    cluster.as_user(&format!("scontrol update JobId={job} StartTime=now"));
+}
+
+#[test]
+fn a_timeout_is_requeued_only_when_every_rule_allows_it() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup { settings: DEADLOCKS_QUALIFY, ..Setup::default() });
+    let abba = program("abba");
+    // The handler's line comes after the requeue.
+    let script =
+        format!("echo run ${{SLURM_RESTART_COUNT:-0}}; trap 'sleep 2; echo last words; exit' TERM; {abba} & wait");
+    let [asked, appends, silent, forbidden, cancelled] = [
+        "--whyhung-requeue",
+        "--whyhung-requeue --open-mode=append",
+        "",
+        "--whyhung-requeue --no-requeue",
+        "--whyhung-requeue",
+    ]
+    .map(|options| cluster.run_until_ready(&format!("-t10 {options}"), &script));
+    let working = cluster.run_until_ready("-t10 --whyhung-requeue", &program("busy"));
+    cluster.as_user("mkdir sealed");
+    let unmovable =
+        cluster.run_until_ready("-t10 --whyhung-requeue -o sealed/out", &format!("{abba} >slurm-$SLURM_JOB_ID.out"));
+    cluster.as_user("chmod 555 sealed");
+    let array = cluster.submit("-t10 --whyhung-requeue --array=1-2", &script);
+    let tasks = [1, 2].map(|task| format!("{array}_{task}"));
+    tasks.iter().for_each(|task| cluster.await_ready(task, 1));
+    // This one has the array's own id.
+    assert_eq!(cluster.field(&tasks[1], "JobId"), array);
+    let dependents =
+        ["afterany", "afternotok"].map(|kind| cluster.submit(&format!("--dependency={kind}:{asked}"), "true"));
+
+    cluster.as_user(&format!("scancel {cancelled}"));
+    cluster.time_out(&[&asked, &appends, &silent, &forbidden, &working, &unmovable, &tasks[1]]);
+    assert_not_requeued(&cluster, &cancelled, &cancelled, "only a job that timed out");
+    assert_not_requeued(&cluster, &silent, &silent, "did not ask");
+    assert_not_requeued(&cluster, &forbidden, &forbidden, "--no-requeue");
+    assert_not_requeued(&cluster, &working, &working, "more time");
+    assert_not_requeued(&cluster, &unmovable, &unmovable, "cannot be renamed");
+    for job in [&asked, &appends, &tasks[1]] {
+        assert_eq!((cluster.await_end(job), cluster.field(job, "Reason")), ("PENDING".into(), "BeginTime".into()));
+    }
+    assert_eq!([cluster.field(&tasks[0], "JobState"), cluster.field(&tasks[0], "Restarts")], ["RUNNING", "0"]);
+    assert!(dependents.iter().all(|job| cluster.field(job, "JobState") == "PENDING"));
+    cluster.await_syslog(&["event=report", &format!("job={asked} "), "requeue=yes", "requeue_action=\"requeued"]);
+    assert_eq!(cluster.report(&asked)["output_tail"][0], "run 0");
+
+    for job in [&asked, &appends, &tasks[1]] {
+        start_again_now(&cluster, job);
+    }
+    for job in [&asked, &appends, &tasks[1]] {
+        wait_until("the second run", 150, || cluster.output(job).contains("run 1\nready"));
+    }
+    let kept = fs::read_to_string(cluster.home().join(format!("slurm-{asked}.out.{asked}-r0"))).unwrap();
+    for first_run in [kept, cluster.output(&appends)] {
+        assert!(
+            first_run.starts_with("run 0\nready\n")
+                && first_run.contains("last words")
+                && first_run.contains("whyhung: mutex-deadlock"),
+            "{first_run}"
+        );
+    }
+    cluster.time_out(&[&asked, &tasks[1]]);
+    assert_not_requeued(&cluster, &asked, &format!("{asked}-r1"), "same place");
+    assert_not_requeued(&cluster, &tasks[1], &format!("{array}/task-2-r1"), "same place");
+}
+
+#[test]
+fn the_sites_mode_and_cap_apply() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup::default());
+    let jobs = [("mode: auto", ""), ("mode: advise", "--whyhung-requeue"), ("max_attempts: 0", "--whyhung-requeue")]
+        .map(|(setting, option)| {
+            cluster.set(&format!("{DEADLOCKS_QUALIFY}  {setting}\n"));
+            cluster.run_until_ready(&format!("-t10 {option}"), &program("abba"))
+        });
+    cluster.set("");
+    let repeats = cluster.run_until_ready("-t10 --whyhung-requeue", &program("abba"));
+    cluster.set(DEADLOCKS_QUALIFY);
+    let partial = cluster.submit("-t10 -N2 --whyhung-requeue", &format!("srun {}", program("abba")));
+    cluster.await_ready(&partial, 2);
+    for pid in cluster.our_processes() {
+        cluster.as_root(&format!("! ls -l /proc/{pid}/fd | grep -q /{partial}@node2/ || kill -KILL {pid}"));
+    }
+    cluster.time_out(&[&jobs[0], &jobs[1], &jobs[2], &repeats, &partial]);
+    assert_eq!(cluster.await_end(&jobs[0]), "PENDING");
+    assert_not_requeued(&cluster, &jobs[1], &jobs[1], "only advises");
+    assert_not_requeued(&cluster, &jobs[2], &jobs[2], "0 reruns");
+    assert_not_requeued(&cluster, &repeats, &repeats, "same place");
+    assert_not_requeued(&cluster, &partial, &partial, "sent no snapshot");
+}
+
+#[test]
+fn a_filesystem_fault_is_requeued_for_later() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup { stallfs: Some(&["-t", "60"]), ..Setup::default() });
+    let job = cluster.run_until_ready(
+        "-t10 --whyhung-requeue",
+        &format!("{} read {}", program("stuck/victim"), cluster.mount().display()),
+    );
+    cluster.time_out(&[&job]);
+    assert!(requeue_of(&cluster, &job).contains("requeued to start in"), "{}", requeue_of(&cluster, &job));
+    cluster.end_stall();
+    assert_eq!(cluster.await_end(&job), "PENDING");
+    let [submitted, eligible] =
+        ["SubmitTime", "EligibleTime"].map(|key| cluster.field(&job, key).parse::<u64>().unwrap());
+    assert!((300..=610).contains(&(eligible - submitted)), "{}", eligible - submitted);
+}
+
+#[test]
+fn early_detection_reports_a_spinning_mpi_job_and_leaves_healthy_ones_alone() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup { settings: "stall_after: 5s", ..Setup::default() });
+    let launch = format!("nice srun --mpi=pmix {}", program("mpi_straggler"));
+    let hung = cluster.run_until_ready("-N2", &launch);
+    let healthy = [format!("srun nice {} 55 2>/dev/null", program("busy")), "sleep 55".into(), "srun sleep 55".into()]
+        .map(|script| cluster.submit("-N2 --whyhung-stall=5s,end", &script));
+
+    let report = cluster.report(&hung);
+    assert_eq!((&report["trigger"], &report["verdict"]["class"]), (&"stall".into(), &"collective-mismatch".into()));
+    assert_eq!(
+        (&report["verdict"]["confidence"], &report["verdict"]["ranks"]),
+        (&"high".into(), &serde_json::json!([1]))
+    );
+    cluster.await_output(&hung, "whyhung: collective-mismatch");
+    assert_eq!(cluster.field(&hung, "JobState"), "RUNNING");
+    for job in &healthy {
+        assert_eq!(cluster.await_end(job), "COMPLETED");
+        assert!(!cluster.has_report(job) && !cluster.output(job).contains("whyhung"));
+    }
+}
+
+#[test]
+fn early_detection_ends_a_proven_hang_and_then_the_requeue_rules_apply() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup { settings: DEADLOCKS_QUALIFY, ..Setup::default() });
+    let [ended, requeued] = ["", "--whyhung-requeue"].map(|option| {
+        cluster.submit(&format!("-N2 --whyhung-stall=2s,end {option}"), &format!("srun {}", program("abba")))
+    });
+    assert_eq!([cluster.await_end(&ended), cluster.await_end(&requeued)], ["CANCELLED", "PENDING"]);
+    cluster.await_clean();
+    for (job, action) in [(&ended, "ended early and not requeued"), (&requeued, "ended early and requeued")] {
+        assert_eq!(cluster.report(job)["trigger"], "stall");
+        assert!(requeue_of(&cluster, job).contains(action), "{}", requeue_of(&cluster, job));
+        assert_eq!(cluster.syslog().matches(&format!("event=report job={job} ")).count(), 1);
+    }
+}
+
+#[test]
+fn two_hundred_tasks_that_time_out_together_all_get_their_verdicts() {
+    needs_root!();
+    const TASKS: usize = 200;
+    let cluster = Cluster::start(&Setup { conf: "NodeName=node[1-2] CPUs=128 RealMemory=32768", ..Setup::default() });
+    let array = cluster.submit(&format!("-t10 --array=1-{TASKS}"), &program("abba"));
+    let tasks: Vec<_> = (1..=TASKS).map(|task| format!("{array}_{task}")).collect();
+    tasks.iter().for_each(|task| cluster.await_ready(task, 1));
+    cluster.as_root(&format!("sdiag --reset; scontrol update JobId={array} EndTime=now+5"));
+
+    wait_until("the array to end", 150, || cluster.as_root("squeue --noheader").is_empty());
+    tasks.iter().for_each(|task| cluster.await_output(task, "whyhung: mutex-deadlock"));
+    assert_eq!(cluster.as_root("squeue --noheader --states=timeout").lines().count(), TASKS);
+    cluster.assert_no_node_drained();
+    cluster.await_clean();
+    let dir = cluster.home().join(format!("whyhung-{array}"));
+    assert_eq!(fs::read_to_string(dir.join("tasks.txt")).unwrap().lines().count(), TASKS);
+    assert_eq!(fs::read_dir(dir).unwrap().count(), 20 + 1);
+    assert_eq!(cluster.syslog().matches("event=report").count(), TASKS);
+    // One question at the kill and one about the limit, each of two requests.
+    let requests: usize =
+        cluster.as_root("sdiag | sed -n 's/.*labuser.*count:\\([0-9]*\\).*/\\1/p'").trim().parse().unwrap();
+    assert!(requests <= 4 * TASKS, "{requests}");
+}
