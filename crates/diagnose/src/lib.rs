@@ -1,46 +1,55 @@
 //! Merges snapshots and says why the job hung.
+//!
+//! The work goes from small to large: a stack (`reading`), a thread over its samples (`thread`), a process
+//! (`process`), a node (`node`), cohorts of processes across nodes (`merge`), and last the verdict (`rules`).
 
+mod activity;
+mod cohort;
+mod facts;
+mod groups;
+mod knowledge;
+mod merge;
+mod node;
+mod process;
 mod ranks;
+mod reading;
 mod report;
+mod rules;
+mod surroundings;
+mod table;
+mod thread;
 mod verdict;
+pub mod words;
 
+pub use knowledge::{Error, Knowledge, base_name};
 pub use ranks::Ranks;
 pub use report::*;
 pub use verdict::*;
 
 use whyhung_snapshot::Snapshot;
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-pub struct Knowledge(());
-
-impl Knowledge {
-    pub fn builtin() -> Self {
-        Self(())
-    }
-
-    pub fn for_site() -> Result<Self, Error> {
-        Ok(Self::builtin())
-    }
-}
-
 impl Report {
-    pub fn build(snapshots: impl IntoIterator<Item = Snapshot>, _: &Knowledge) -> Report {
-        let mut report = Report { format: REPORT_FORMAT, ..Report::default() };
-        for snapshot in snapshots {
-            report.trigger = report.trigger.max(snapshot.trigger);
-            if report.job.nodes.is_empty() {
-                report.job = snapshot.job;
-            }
-            let ranks = snapshot.processes.iter().filter_map(|process| process.rank).collect();
-            report.nodes.push(Node { name: snapshot.node, ranks, ..Node::default() });
+    /// Takes one snapshot per node, in any order, and holds only one at a time. Of two from one node the first stands.
+    pub fn build(snapshots: impl IntoIterator<Item = Snapshot>, knowledge: &Knowledge) -> Report {
+        let merged = merge::merge(snapshots, knowledge);
+        let (verdict, suspects) = rules::decide(&merged);
+        let merge::Merged { table, groups, mut surroundings, .. } = merged;
+        let memory = surroundings.memory_summary();
+        surroundings.nodes.sort_by_cached_key(|node| (node.ranks.iter().next().unwrap_or(u32::MAX), node.name.clone()));
+        Report {
+            format: REPORT_FORMAT,
+            trigger: surroundings.trigger,
+            taken: surroundings.taken,
+            pasted: surroundings.pasted,
+            job: surroundings.job,
+            requeue: Requeue::advise(&verdict, !surroundings.missing_nodes.is_empty()),
+            verdict,
+            memory,
+            groups: groups.finish(&table, &suspects),
+            nodes: surroundings.nodes,
+            missing_nodes: surroundings.missing_nodes,
+            gaps: surroundings.gaps,
+            output_tail: Vec::new(),
         }
-        let sent = |name: &&String| report.nodes.iter().any(|node| node.name == **name);
-        report.missing_nodes = report.job.nodes.iter().filter(|name| !sent(name)).cloned().collect();
-        report.verdict.summary = "The cause is not known.".into();
-        report.requeue = Requeue::advise(&report.verdict, !report.missing_nodes.is_empty());
-        report
     }
 }

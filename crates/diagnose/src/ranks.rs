@@ -40,6 +40,12 @@ impl Ranks {
         self.ranges.get(self.ranges.partition_point(|range| range.1 < rank)).is_some_and(|range| range.0 <= rank)
     }
 
+    /// Whether the two have a rank in common.
+    pub fn meets(&self, other: &Ranks) -> bool {
+        let next_in_other = |first: u32| other.ranges.get(other.ranges.partition_point(|range| range.1 < first));
+        self.ranges.iter().any(|&(first, last)| next_in_other(first).is_some_and(|range| range.0 <= last))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = u32> {
         self.ranges.iter().flat_map(|&(first, last)| first..=last)
     }

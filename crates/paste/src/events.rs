@@ -9,8 +9,13 @@ type Message = (Kind, &'static str, LazyLock<Regex>);
 
 macro_rules! message {
     ($kind:ident, $word:literal, $pattern:literal) => {
-        (Kind::$kind, $word, LazyLock::new(|| Regex::new($pattern).expect("the pattern is valid")))
+        (Kind::$kind, $word, LazyLock::new(|| compile($pattern)))
     };
+}
+
+/// A space stands for any white space, since mail wraps long lines.
+fn compile(pattern: &str) -> Regex {
+    Regex::new(&pattern.replace("[^ ", "[^\\t\\n\\x20").replace(' ', r"[\t\n\x20]+")).expect("the pattern is valid")
 }
 
 static MESSAGES: [Message; 11] = [
@@ -40,23 +45,19 @@ static MESSAGES: [Message; 11] = [
         "responding",
         r"nfs: server (?<subject>[^ ]+) not responding(?:, (?:still trying|timed out))?"
     ),
-    message!(NfsRecovered, " OK", r"nfs: server (?<subject>[^ ]+) OK"),
+    message!(NfsRecovered, "OK", r"nfs: server (?<subject>[^ ]+) OK"),
+    message!(LustreEviction, "evicted", r"[Tt]his client was evicted by (?<subject>[A-Za-z0-9_-]+)"),
     message!(
         LustreEviction,
-        "evicted",
-        r"(?:LustreError: .*?)?[Tt]his client was evicted by (?<subject>[A-Za-z0-9_-]+)"
-    ),
-    message!(
-        LustreEviction,
-        "was lost",
-        r"Connection to (?:service )?(?<subject>[A-Za-z0-9_-]+) (?:\(at [^)]*\)|via nid [^ ]+) was lost"
+        "lost",
+        r"Connection to (?:service )?(?<subject>[A-Za-z0-9_-]+) (?:\(at [^ )]*\)|via nid [^ ]+) was lost"
     ),
     message!(
         GpuXid,
         "Xid",
-        r"NVRM: Xid \((?<subject>[^)]+)\): [0-9]+(?:, pid=(?:(?<pid>[0-9]+)|[^,]*))?(?:, name=(?<process>[^,]+))?.*"
+        r"NVRM: Xid \((?<subject>[^ )]+)\): [0-9]+(?:, pid=(?:(?<pid>[0-9]+)|[^,\n]*))?(?:, name=(?<process>[^,\n]+))?.{0,200}"
     ),
-    message!(GpuXid, "timeout", r"amdgpu (?:(?<subject>[0-9a-f:.]+): )?.*ring [^ ]+ timeout"),
+    message!(GpuXid, "timeout", r"amdgpu (?:(?<subject>[0-9a-f:.]+): )?.{0,60}ring [^ ]+ timeout"),
 ];
 
 /// The events in a kernel log, in order. A line may have any prefix, and may hold several messages run together.
@@ -64,7 +65,7 @@ static MESSAGES: [Message; 11] = [
 pub fn kernel_events(log: &str) -> Vec<KernelEvent> {
     let mut events = Vec::new();
     for (kind, _, message) in MESSAGES.iter().filter(|(_, word, _)| log.contains(word)) {
-        for found in log.lines().flat_map(|line| message.captures_iter(line)) {
+        for found in message.captures_iter(log) {
             let part = |name| found.name(name).map(|part| part.as_str().to_owned());
             let line = found.get_match().as_str();
             let event = KernelEvent {
@@ -72,7 +73,7 @@ pub fn kernel_events(log: &str) -> Vec<KernelEvent> {
                 pid: part("pid").and_then(|pid| pid.parse().ok()),
                 process: part("process"),
                 subject: part("subject"),
-                line: line[..line.floor_char_boundary(300)].trim_end().to_owned(),
+                line: line[..line.floor_char_boundary(300)].split_whitespace().collect::<Vec<_>>().join(" "),
             };
             events.push((line.as_ptr().addr(), event));
         }

@@ -1,0 +1,288 @@
+//! What one stack says by itself.
+
+use crate::activity::{Activity, Call};
+use crate::knowledge::{Role, Roles};
+use crate::table::KnownFrame;
+use whyhung_snapshot::FrameKind;
+
+/// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
+const FATAL_SIGNALS: [i32; 5] = [4, 6, 7, 8, 11];
+
+/// Each way to wait. A frame that has two takes the first.
+const WAITS: [(Role, Activity); 15] = [
+    (Role::Gil, Activity::Gil),
+    (Role::FileLock, Activity::FileLock),
+    (Role::Lock, Activity::Lock),
+    (Role::Stdin, Activity::Stdin),
+    (Role::Accept, Activity::Accept),
+    (Role::Socket, Activity::Socket),
+    (Role::Write, Activity::PipeWrite),
+    (Role::Sleep, Activity::Sleep),
+    (Role::Join, Activity::Join),
+    (Role::Child, Activity::Child),
+    (Role::Condition, Activity::Wait),
+    (Role::Pause, Activity::Wait),
+    (Role::Poll, Activity::Wait),
+    (Role::Read, Activity::Wait),
+    (Role::Yield, Activity::Wait),
+];
+
+/// Positions count from the innermost frame.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    pub activity: Activity,
+    /// What the thread is doing if the lock that it was caught at is only a passing one.
+    pub enclosing: Option<Activity>,
+    /// The call that the thread is in, as its programmer would name it.
+    pub call: Option<usize>,
+    /// The program's frame that made the call, or in which it crashed.
+    pub site: Option<usize>,
+    /// The kernel's frame that decided the activity.
+    pub kernel_call: Option<usize>,
+    pub kernel_frames: usize,
+    /// How many frames lie outside the call.
+    pub callers: usize,
+    /// The roles of all frames, but for those that a forked process inherited.
+    pub roles: Roles,
+    /// A crash handler is on the stack.
+    pub crashed: bool,
+    /// It waits by spinning, so to be running is not to be working.
+    pub spins: bool,
+    /// It was caught copying or reducing a message.
+    pub transfers: bool,
+    /// It waits for a lock that is not the allocator's own, while inside the allocator.
+    pub foreign_lock: bool,
+}
+
+impl Reading {
+    pub fn of(frames: &[&KnownFrame]) -> Self {
+        let kernel_frames = frames.iter().take_while(|frame| frame.frame.kind == FrameKind::Kernel).count();
+        let (kernel, user) = frames.split_at(kernel_frames);
+        let own = &user[..user.iter().position(|frame| frame.has(Role::ProcessStart)).unwrap_or(user.len())];
+        let mut reading = read_user(own);
+        reading.callers = reading.call.map_or(0, |call| user.len() - call - 1);
+        reading.call = reading.call.map(|call| call + kernel_frames);
+        reading.site = reading.site.map(|site| site + kernel_frames);
+        reading.kernel_frames = kernel_frames;
+        reading.roles = reading.roles.and(roles_of(kernel));
+        if let Some((index, activity)) = read_kernel(kernel) {
+            let says_more = activity >= Activity::Stopped
+                || matches!(activity, Activity::FileLock | Activity::PipeWrite | Activity::GpuSync)
+                || reading.activity == Activity::Compute;
+            if says_more {
+                (reading.activity, reading.kernel_call) = (activity, Some(index));
+            }
+        }
+        if user.is_empty() {
+            reading.call = reading.kernel_call.or(kernel.iter().position(|frame| !frame.has(Role::Runtime)));
+        }
+        reading
+    }
+}
+
+fn roles_of(frames: &[&KnownFrame]) -> Roles {
+    frames.iter().fold(Roles::default(), |roles, frame| roles.and(frame.meaning.roles))
+}
+
+fn wait_of(frame: &KnownFrame) -> Option<(Role, Activity)> {
+    WAITS.into_iter().find(|&(role, _)| frame.has(role))
+}
+
+fn read_kernel(frames: &[&KnownFrame]) -> Option<(usize, Activity)> {
+    // These hold whatever they are stuck in further inside.
+    let outright = [
+        (Role::CoreDump, Activity::CoreDump),
+        (Role::FileLock, Activity::FileLock),
+        (Role::Idle, Activity::Idle),
+        (Role::Gpu, Activity::GpuSync),
+    ];
+    let found = |(role, activity)| Some((frames.iter().position(|frame| frame.has(role))?, activity));
+    if let Some(found) = outright.into_iter().find_map(found) {
+        return Some(found);
+    }
+    let causes = [
+        (Role::Read, Activity::Wait),
+        (Role::Oom, Activity::Oom),
+        (Role::Fuse, Activity::Fuse),
+        (Role::NetworkFs, Activity::NetworkFs),
+        (Role::GpuDriver, Activity::GpuDriver),
+        (Role::Reclaim, Activity::Reclaim),
+        (Role::Stopped, Activity::Stopped),
+    ];
+    let mut waits_for_semaphore = false;
+    let mut innermost = true;
+    let mut weak = None;
+    for (index, frame) in frames.iter().enumerate().filter(|(_, frame)| !frame.has(Role::Runtime)) {
+        // A semaphore is the address space's if the function that takes it is one that works on address spaces.
+        if waits_for_semaphore && frame.has(Role::AddressSpace) || frame.has(Role::MmapLock) {
+            return Some((index, Activity::MmapLock));
+        }
+        // A thread sleeps in the exit path itself only while another writes the core file.
+        if innermost && frame.has(Role::Exit) {
+            return Some((index, Activity::CoreDump));
+        }
+        if let Some(&(_, activity)) = causes.iter().find(|&&(role, _)| frame.has(role)) {
+            return Some((index, activity));
+        }
+        let spin = frame.has(Role::Spin).then_some(Activity::KernelSpin);
+        weak = weak.or(spin.or(wait_of(frame).map(|(_, activity)| activity)).map(|activity| (index, activity)));
+        waits_for_semaphore = frame.has(Role::Semaphore);
+        innermost = false;
+    }
+    weak
+}
+
+/// The innermost frames, as far as they are a runtime's own.
+struct Base {
+    /// The outermost way to wait among them: `pthread_cond_wait` takes a mutex inside, and is no lock wait for that.
+    wait: Option<(usize, Role, Activity)>,
+    /// The first frame outside them, or their number.
+    owner: usize,
+}
+
+impl Base {
+    fn of(frames: &[&KnownFrame]) -> Self {
+        let runtime = Roles::WAITS.and(Roles::of(&[Role::Runtime, Role::Output]));
+        let mut wait = None;
+        for (index, frame) in frames.iter().enumerate() {
+            let unnamed = frame.name.is_none() && frame.meaning.roles.is_empty();
+            if !(frame.meets(runtime) || unnamed && (wait.is_some() || !frame.is_program())) {
+                return Self { wait, owner: index };
+            }
+            let settled = matches!(wait, Some((_, Role::Gil | Role::Write, _)));
+            if let Some((role, activity)) = wait_of(frame).filter(|_| !settled) {
+                wait = Some((index, role, activity));
+            } else if frame.has(Role::Output) && wait.is_none() {
+                wait = Some((index, Role::Output, Activity::PipeWrite));
+            }
+        }
+        Self { wait, owner: frames.len() }
+    }
+}
+
+fn read_user(frames: &[&KnownFrame]) -> Reading {
+    let Base { wait, owner } = Base::of(frames);
+    let way = wait.map(|(_, role, _)| role);
+    let roles = roles_of(frames);
+    let mut reading = Reading {
+        activity: wait.map_or(Activity::Compute, |(_, _, activity)| activity),
+        call: wait
+            .map(|(index, ..)| index)
+            .or(frames.iter().position(|frame| frame.name.is_some() || frame.is_program())),
+        roles,
+        spins: way == Some(Role::Yield),
+        ..Reading::default()
+    };
+    let signal = frames.iter().position(|frame| frame.is_signal());
+    reading.crashed = roles.has(Role::Crash)
+        || signal.is_some_and(|signal| match frames[signal].frame.signal {
+            Some(number) => FATAL_SIGNALS.contains(&number),
+            // A handler that stays for good, rather than one that met a lock, is taken for a crash handler.
+            None => !matches!(way, Some(Role::Lock | Role::Gil | Role::Write | Role::FileLock)),
+        });
+    let handler = &frames[..frames.iter().position(|f| f.is_signal() || f.has(Role::Crash)).unwrap_or(frames.len())];
+    let allocator = handler.iter().rposition(|frame| frame.has(Role::Allocator));
+    let in_allocator = frames.iter().take(owner + 1).any(|frame| frame.has(Role::Allocator));
+    let held_up = matches!(way, Some(Role::Lock | Role::Sleep | Role::Yield | Role::Condition));
+
+    if allocator.is_some() && held_up {
+        (reading.activity, reading.call, reading.foreign_lock) = (Activity::AllocatorLock, allocator, !in_allocator);
+    } else if reading.crashed {
+        reading.activity = Activity::CrashHandler;
+    } else if allocator.is_some() && in_allocator {
+        (reading.activity, reading.call) = (Activity::Allocating, allocator);
+    } else if !matches!(way, Some(Role::Write | Role::Gil | Role::FileLock)) {
+        read_pool(frames, owner, way, &mut reading);
+    }
+    // An MPI library may bring its own allocator, and a call to that is no call between ranks.
+    let called_by_program = allocator.is_some_and(|call| frames.get(call + 1).is_none_or(|caller| caller.is_program()))
+        && matches!(reading.activity, Activity::Allocating | Activity::AllocatorLock);
+    if !reading.crashed && !called_by_program && reading.activity != Activity::Idle {
+        read_library_call(frames, way, &mut reading);
+    }
+
+    let from = signal.filter(|_| reading.crashed).or(reading.call).unwrap_or(0);
+    let outside = || frames.iter().enumerate().skip(from);
+    let named_caller = |&(index, frame): &(usize, &&KnownFrame)| index > from && frame.name.is_some();
+    reading.site = (outside().find(|(_, frame)| frame.is_program() && frame.name.is_some()))
+        .or_else(|| outside().find(|(_, frame)| frame.is_program()))
+        .or_else(|| outside().filter(named_caller).find(|(_, frame)| !frame.has(Role::Runtime) && !frame.is_signal()))
+        .map(|(index, _)| index);
+    reading
+}
+
+/// Tells a pool's idle worker, and a caller that waits for a pool, from a worker that runs the program's code.
+fn read_pool(frames: &[&KnownFrame], owner: usize, way: Option<Role>, reading: &mut Reading) {
+    if frames[..owner].iter().any(|frame| frame.is_program()) {
+        return;
+    }
+    let yields = way == Some(Role::Yield);
+    let of_pool = |frame: &KnownFrame| {
+        frame.meets(Roles::of(&[Role::Pool, Role::Polling, Role::Runtime])) || yields && frame.has(Role::Library)
+    };
+    let end = owner + frames[owner..].iter().take_while(|frame| of_pool(frame)).count();
+    let pool = frames[..end].iter().rposition(|frame| frame.has(Role::Pool));
+    let idle = frames.iter().take(end + 1).position(|frame| frame.has(Role::Idle));
+    if let Some(idle) = idle.filter(|_| way != Some(Role::Sleep) || end > owner) {
+        reading.spins |= frames[idle].frame.kind == FrameKind::Native;
+        (reading.activity, reading.call) = (Activity::Idle, Some(idle));
+    } else if pool.is_some() && way != Some(Role::Lock) {
+        let own_thread = frames[..end].iter().all(|frame| frame.name.is_none() || !frame.has(Role::Pool));
+        let idle = own_thread && end == frames.len();
+        (reading.activity, reading.call) = (if idle { Activity::Idle } else { Activity::PoolWait }, pool);
+        reading.spins = true;
+    }
+}
+
+/// A call between ranks, to a GPU or for a batch is named by its outermost frame, whatever it does inside.
+fn read_library_call(frames: &[&KnownFrame], way: Option<Role>, reading: &mut Reading) {
+    let outermost = |roles: Roles| {
+        let named = frames.iter().rposition(|frame| frame.meets(roles) && frame.name.is_some());
+        named.or_else(|| frames.iter().rposition(|frame| frame.meets(roles)))
+    };
+    let roles = reading.roles;
+    let in_gpu_for_mpi = roles.has(Role::Gpu) && roles.has(Role::Communication) && !roles.has(Role::GpuCommunication);
+    let (activity, call) = if roles.meets(Roles::BETWEEN_RANKS) && !in_gpu_for_mpi {
+        let named = outermost(Roles::CALLS);
+        let kinds = [
+            (Role::Collective, Call::Collective),
+            (Role::Send, Call::Send),
+            (Role::Receive, Call::Receive),
+            (Role::Request, Call::Request),
+        ];
+        let kind = match named {
+            _ if roles.has(Role::Finalize) => Call::Finalize,
+            _ if roles.has(Role::Startup) => Call::Startup,
+            Some(named) => kinds.iter().find(|kind| frames[named].has(kind.0)).map_or(Call::Unnamed, |kind| kind.1),
+            None => Call::Unnamed,
+        };
+        let call = named.or_else(|| outermost(Roles::BETWEEN_RANKS));
+        let inside = &frames[..call.unwrap_or(0)];
+        let own_operator = inside.first().is_some_and(|frame| frame.is_program()) && !roles.has(Role::Polling);
+        let copies = inside.iter().any(|frame| frame.has(Role::Transfer) && !frame.has(Role::Runtime))
+            || inside.first().is_some_and(|frame| frame.has(Role::Transfer));
+        reading.transfers = way.is_none() && (copies || own_operator);
+        (Activity::Exchange(kind), call)
+    } else if roles.has(Role::Gpu) {
+        (Activity::GpuSync, outermost(Roles::of(&[Role::Gpu])))
+    } else if roles.has(Role::LoaderWait) && !roles.has(Role::LoaderWorker) {
+        (Activity::LoaderWait, outermost(Roles::of(&[Role::LoaderWait])))
+    } else {
+        return;
+    };
+    let takes_locks_too = matches!(
+        activity,
+        Activity::GpuSync | Activity::LoaderWait | Activity::Exchange(Call::Startup | Call::Finalize)
+    ) || roles.has(Role::GpuCommunication);
+    let stands = match reading.activity {
+        Activity::Gil | Activity::FileLock | Activity::AllocatorLock => true,
+        Activity::Lock => !takes_locks_too,
+        _ => false,
+    };
+    if stands {
+        reading.enclosing = Some(activity);
+    } else {
+        reading.activity = activity;
+    }
+    reading.call = call;
+}

@@ -1,0 +1,246 @@
+//! What a thread was doing, and whether it moved, from all of its samples.
+
+use crate::activity::Activity;
+use crate::knowledge::{Role, Roles};
+use crate::table::Table;
+use std::collections::HashSet;
+use whyhung_snapshot::{Process, Sample, State, Thread, Wait};
+
+/// The CPU time that stopping a blocked thread to read its registers may cost it.
+const DISTURBANCE_US: u64 = 150;
+/// A thread that uses less of a CPU than this only wakes to look around.
+const DOZING_PERCENT: u64 = 10;
+/// A single sample shows a thread to be still if it has been blocked for this long.
+const LONE_SAMPLE_MS: u64 = 200;
+/// No allocation takes this long.
+const ALLOCATION_MS: u64 = 20_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pace {
+    Working,
+    /// It moved, but did next to nothing.
+    Stirring,
+    /// It stayed in one call.
+    Still,
+    /// The samples cannot tell.
+    Unseen,
+}
+
+pub struct Seen<'a> {
+    pub thread: &'a Thread,
+    pub main: bool,
+    /// The stack of the sample that is most typical of it.
+    pub stack: usize,
+    pub activity: Activity,
+    pub pace: Pace,
+    /// How long it is known to have stayed in its call.
+    pub still_ms: u64,
+    /// It serves a library, and what it does is not the program's work.
+    pub helper: bool,
+    /// It spins or was sampled while running.
+    pub running: bool,
+    /// Some sample caught it moving a message.
+    pub transfers: bool,
+}
+
+pub struct Context<'a> {
+    pub table: &'a Table<'a>,
+    pub pasted: bool,
+    /// How long the whole job has used no CPU on this node.
+    pub dormant_ms: u64,
+    /// The processes whose memory could not be read because its lock was held.
+    pub locked_memory: HashSet<u32>,
+}
+
+impl<'a> Seen<'a> {
+    /// `stacks` has the stack of each sample, and `roles` is what the thread's name says.
+    pub fn new(
+        process: &Process,
+        thread: &'a Thread,
+        stacks: &[usize],
+        roles: Roles,
+        context: &Context,
+    ) -> Option<Self> {
+        let samples = &thread.samples[..];
+        let last = samples.last().filter(|last| last.state != Some(State::Zombie))?;
+        let window = samples.iter().position(|sample| sample.at_ms >= 0).unwrap_or(samples.len() - 1);
+        let busy = cpu_percent(&samples[window], last).is_some_and(|percent| percent >= DOZING_PERCENT);
+        let resting = samples[window..].iter().rposition(|sample| sample.state != Some(State::Running));
+        let unwound = samples[window..].iter().rposition(|sample| sample.stack.is_some());
+        let typical = resting.filter(|&index| !busy && samples[window + index].stack.is_some()).or(unwound);
+        let typical = typical.map_or(samples.len() - 1, |index| window + index);
+        let (stack, table) = (stacks[typical], context.table);
+        let reading = table.reading(stack);
+        let mut seen = Self {
+            thread,
+            main: thread.tid == process.pid,
+            stack,
+            activity: reading.activity,
+            pace: Pace::Unseen,
+            still_ms: 0,
+            helper: roles.and(reading.roles).meets(Roles::of(&[Role::Helper, Role::Launcher])),
+            running: samples[typical].state == Some(State::Running),
+            transfers: stacks[window..].iter().any(|&stack| table.reading(stack).transfers),
+        };
+        if context.pasted {
+            seen.read_pasted(last, context);
+        } else {
+            seen.read_live(process, &samples[typical], context);
+            seen.measure(process, stacks, window, busy, context);
+        }
+        Some(seen)
+    }
+
+    fn read_pasted(&mut self, sample: &Sample, context: &Context) {
+        let reading = context.table.reading(self.stack);
+        let kernel_only = reading.kernel_frames > 0 && sample.stack.is_none();
+        self.activity = match (self.activity, sample.state) {
+            (_, Some(State::Stopped)) => Activity::Stopped,
+            (Activity::Compute, Some(State::Running)) if kernel_only => Activity::KernelSpin,
+            (Activity::Compute, _) if kernel_only => Activity::Disk,
+            (Activity::Compute, Some(State::Sleeping)) if !self.has_native_frames(context) => Activity::Wait,
+            (activity, _) => activity,
+        };
+        (self.still_ms, self.transfers) = (self.thread.blocked_ms.unwrap_or(0), false);
+        self.pace = if self.activity == Activity::Compute { Pace::Unseen } else { Pace::Still };
+    }
+
+    fn has_native_frames(&self, context: &Context) -> bool {
+        context.table.frames(self.stack).any(|frame| frame.frame.kind == whyhung_snapshot::FrameKind::Native)
+    }
+
+    /// The kernel's word on the wait counts for more than the names of functions.
+    fn read_live(&mut self, process: &Process, sample: &Sample, context: &Context) {
+        use Activity::*;
+        let reading = context.table.reading(self.stack);
+        let by_stack = self.activity;
+        self.activity = match sample.state {
+            _ if process.dumping_core => CoreDump,
+            Some(State::Stopped | State::Traced) => Stopped,
+            Some(State::Running) => match reading.enclosing.unwrap_or(by_stack) {
+                Idle | Wait if reading.spins => by_stack,
+                spinning @ (PoolWait | GpuSync | Exchange(_) | Lock | CrashHandler | AllocatorLock | Allocating) => {
+                    spinning
+                }
+                spinning @ (KernelSpin | Reclaim | GpuDriver | Gil) => spinning,
+                _ => Compute,
+            },
+            _ if by_stack.is_in_kernel() && by_stack != KernelSpin => by_stack,
+            state => {
+                let by_kernel = self.thread.wait.as_ref().and_then(|wait| waiting_for(wait, by_stack, context));
+                by_kernel.unwrap_or(match by_stack {
+                    _ if state == Some(State::Uninterruptible) && by_stack != Child => {
+                        if context.locked_memory.contains(&process.pid) { MmapLock } else { Disk }
+                    }
+                    PipeWrite if reading.kernel_call.is_none() => Wait,
+                    Allocating => AllocatorLock,
+                    Compute | KernelSpin => Wait,
+                    _ => by_stack,
+                })
+            }
+        };
+    }
+
+    fn measure(&mut self, process: &Process, stacks: &[usize], window: usize, busy: bool, context: &Context) {
+        let samples = &self.thread.samples[..];
+        let now = samples[samples.len() - 1].at_ms;
+        let age = |index: usize| now.saturating_sub(samples[index].at_ms).max(0) as u64;
+        let blocked_ms = self.thread.blocked_ms.filter(|_| !self.running).unwrap_or(0);
+        let moved_bytes = process.io_bytes_moved.is_some_and(|bytes| bytes > 0);
+        let (mut since, mut verdict) = (samples.len() - 1, None);
+        while since > 0 {
+            let blocked = blocked_ms >= age(since - 1).max(1);
+            let pair = [since - 1, since].map(|index| (&samples[index], stacks[index]));
+            verdict = if blocked { Some(true) } else { self.stayed(pair, moved_bytes, context.table) };
+            if verdict != Some(true) {
+                break;
+            }
+            since -= 1;
+        }
+        let watched = window + 1 < samples.len();
+        let still = if watched { since <= window } else { blocked_ms >= LONE_SAMPLE_MS };
+        self.still_ms = age(since).max(blocked_ms).max(if self.running { 0 } else { context.dormant_ms });
+        let allocating = self.activity == Activity::Allocating && self.still_ms < ALLOCATION_MS;
+        self.pace = if self.activity == Activity::Compute || allocating {
+            self.activity = Activity::Compute;
+            Pace::Working
+        } else if still {
+            Pace::Still
+        } else if !watched || verdict.is_none() {
+            Pace::Unseen
+        } else if self.activity != Activity::Idle && (busy || !self.activity.may_doze()) {
+            Pace::Working
+        } else {
+            Pace::Stirring
+        };
+        if self.pace != Pace::Still {
+            self.still_ms = 0;
+        }
+    }
+
+    /// Whether it stayed in one call from one sample to the next.
+    fn stayed(
+        &self,
+        [(before, from), (after, to)]: [(&Sample, usize); 2],
+        moved_bytes: bool,
+        table: &Table,
+    ) -> Option<bool> {
+        let unwound = before.stack.is_some() && after.stack.is_some();
+        let reading = table.reading(to);
+        // A thread that only wakes to look around may be caught awake, a few frames away from its wait.
+        let dozing = self.activity.may_doze() && cpu_percent(before, after).is_some_and(|used| used < DOZING_PERCENT);
+        let awake = [before, after].iter().any(|sample| sample.state == Some(State::Running));
+        if unwound && table.stack(from).place != table.stack(to).place {
+            return Some(dozing && awake);
+        }
+        let ran_us = after.cpu_us.zip(before.cpu_us).map(|(after, before)| after.saturating_sub(before));
+        let tolerance = if moved_bytes { 0 } else { DISTURBANCE_US };
+        if !awake && ran_us.is_some_and(|us| us <= tolerance) || dozing {
+            return Some(true);
+        }
+        if self.activity.blocks_outright() {
+            return ran_us.map(|_| false);
+        }
+        if self.activity.is_in_kernel() {
+            return Some(table.reading(from).activity == reading.activity);
+        }
+        after.unchanged_frames.filter(|_| unwound).map(|unchanged| unchanged as usize >= reading.callers.max(1))
+    }
+}
+
+fn cpu_percent(before: &Sample, after: &Sample) -> Option<u64> {
+    let elapsed_ms = u64::try_from(after.at_ms.saturating_sub(before.at_ms)).ok()?;
+    (after.cpu_us?.saturating_sub(before.cpu_us?) / 10).checked_div(elapsed_ms)
+}
+
+/// What a wait that the kernel reports amounts to, where it adds to what the stack says.
+fn waiting_for(wait: &Wait, by_stack: Activity, context: &Context) -> Option<Activity> {
+    use whyhung_snapshot::Wait as On;
+    // A library's own use of a socket, a pipe or a sleep is part of what the library waits for.
+    let plain = matches!(
+        by_stack,
+        Activity::Compute | Activity::Wait | Activity::Sleep | Activity::Socket | Activity::Stdin | Activity::PipeWrite
+    );
+    Some(match wait {
+        On::File { mount: Some(mount), .. } => match context.table.knowledge.filesystem(&mount.filesystem).roles {
+            roles if roles.has(Role::Fuse) => Activity::Fuse,
+            roles if roles.has(Role::NetworkFs) => Activity::NetworkFs,
+            _ => return None,
+        },
+        On::FileLock { .. } => Activity::FileLock,
+        On::Pipe { writing: true, .. } | On::Terminal { writing: true, .. } => Activity::PipeWrite,
+        On::Mutex { .. } if by_stack == Activity::Allocating => Activity::AllocatorLock,
+        On::Mutex { .. } if by_stack <= Activity::Sleep && by_stack != Activity::Idle => Activity::Lock,
+        _ if !plain => return None,
+        On::Terminal { .. } | On::Pipe { fd: 0, .. } | On::Socket { fd: 0, .. } => Activity::Stdin,
+        On::Socket { fd: 1 | 2, .. } => Activity::PipeWrite,
+        On::Socket { listening: true, .. } => Activity::Accept,
+        On::Socket { .. } => Activity::Socket,
+        On::Pipe { .. } => Activity::Wait,
+        On::Sleep { .. } => Activity::Sleep,
+        On::Join { .. } => Activity::Join,
+        On::Child { .. } => Activity::Child,
+        On::Poll { on_only: Some(only), .. } => return waiting_for(only, by_stack, context),
+        _ => return None,
+    })
+}
