@@ -1,5 +1,6 @@
 //! What the end-to-end tests share: the installed product, built workloads, and waiting.
 
+pub mod live;
 pub mod slurm;
 
 use std::fs::{self, File};

@@ -53,9 +53,3 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<Parce
     socket.read_exact(&mut bytes)?;
     Ok(Parcel { value: serde_json::from_slice(&json)?, bytes, files })
 }
-
-/// A job of a thousand processes needs more handles than the usual soft limit allows.
-pub fn allow_many_files() {
-    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-    let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard));
-}

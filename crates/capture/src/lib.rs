@@ -16,6 +16,7 @@ mod channel;
 mod facts;
 mod interleave;
 mod kernel_file;
+mod limits;
 mod look;
 mod maps;
 mod memory;
@@ -112,6 +113,11 @@ impl Request {
             keep_look: true,
             cancel: None,
         }
+    }
+
+    /// Whether any sample will be compared with another.
+    fn compares(&self) -> bool {
+        self.samples > 1 || self.keep_look || self.earlier.is_some()
     }
 }
 

@@ -14,6 +14,8 @@ pub struct Look {
     pub(crate) stacks: Stacks,
     /// By thread, at its last sample, outermost frame first.
     pub(crate) prints: BTreeMap<u32, Vec<FramePrint>>,
+    /// Likewise, the hashes of Python's local variables.
+    pub(crate) locals: BTreeMap<u32, Vec<u64>>,
 }
 
 /// A hash of a frame's addresses and stack bytes, and one of each register that is known in it, or else zero.

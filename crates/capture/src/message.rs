@@ -68,6 +68,10 @@ pub enum Analysed {
         round: u32,
         threads: Vec<PythonThread>,
     },
+    PythonLocals {
+        round: u32,
+        threads: Vec<(u32, Vec<u64>)>,
+    },
     /// The frames that stand for each site from now on: one with a name, or several where calls were inlined.
     Sites(Vec<(usize, Vec<Frame>)>),
     VariableName {
@@ -142,6 +146,8 @@ pub struct PythonThread {
     pub holds_gil: bool,
     /// The frames of each run of the interpreter's loop, innermost first.
     pub runs: Vec<Vec<Frame>>,
+    /// A hash of each frame's local variables, outermost first, if they were read.
+    pub locals: Vec<u64>,
 }
 
 /// Some threads of one process in one round, for the analyst. Bytes come with it: the stacks, then the memory map.

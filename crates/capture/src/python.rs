@@ -3,6 +3,7 @@
 //! py-spy reads memory with `process_vm_readv`. That call can survive SIGKILL behind `mmap_lock`, and Yama denies it
 //! to a worker. So this program defines the function itself, on top of the handle that the sampler opened.
 
+use crate::Request;
 use crate::channel::{self, Parcel};
 use crate::maps::{FileId, Mapping, Maps};
 use crate::message::{Analysed, Interpreter, PythonThread, gap_from};
@@ -11,12 +12,13 @@ use py_spy::config::LockingStrategy;
 use py_spy::python_process_info::{ContainsAddr, PythonProcessInfo, PythonProcessLayout};
 use py_spy::{Config, PythonSpy, StackTrace};
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use whyhung_snapshot::{Frame, FrameKind};
 use whyhung_worker::Sender;
 
@@ -47,30 +49,64 @@ struct Reader {
 // SAFETY: all that is not `Send` in it is the memory map, which py-spy and this file make from plain data.
 unsafe impl Send for Reader {}
 
-pub fn run(sampler: &UnixStream, sender: &Sender<Analysed>) {
-    channel::allow_many_files();
+#[derive(Default)]
+struct Readers {
+    by_file: HashMap<FileId, Reader>,
+    /// Each failure to find an interpreter is a search of its memory.
+    failures: HashMap<FileId, u32>,
+}
+
+impl Readers {
+    fn read(&mut self, parcel: &Arc<(Interpreter, File)>, with_locals: bool) -> io::Result<Vec<PythonThread>> {
+        const MAX_FAILURES: u32 = 4;
+        let (file, parcel) = (parcel.0.file, parcel.clone());
+        let (mut reader, failures) = (self.by_file.remove(&file), self.failures.entry(file).or_default());
+        if *failures == MAX_FAILURES {
+            return Err(io::Error::other("py-spy cannot read this interpreter"));
+        }
+        let (reader, threads) = patiently(Resource::MappedFile { inode: file.inode }, move || {
+            MEMORY.set(Some((parcel.1.try_clone()?, HashMap::new())));
+            // A running interpreter can change under a read.
+            let mut attempt = || read(&mut reader, &parcel.0, with_locals);
+            let threads = attempt().or_else(|_| attempt()).or_else(|_| attempt());
+            Ok((reader, threads))
+        })?;
+        *failures += u32::from(reader.is_none());
+        self.by_file.extend(reader.map(|reader| (file, reader)));
+        threads
+    }
+}
+
+pub fn run(request: &Request, sampler: &UnixStream, sender: &Sender<Analysed>) {
+    crate::limits::for_parser();
     let (queue, parcels) = mpsc::channel();
-    let mut readers = HashMap::<FileId, Reader>::new();
+    let (mut readers, mut to_compare) = (Readers::default(), VecDeque::new());
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            std::iter::from_fn(|| channel::receive(sampler).ok()).try_for_each(|parcel| queue.send(parcel))
+            while let Ok(Parcel::<Interpreter> { value, mut files, .. }) = channel::receive(sampler) {
+                files
+                    .pop()
+                    .into_iter()
+                    .zip([value])
+                    .for_each(|(memory, value)| drop(queue.send(Arc::new((value, memory.into())))));
+            }
         });
-        for Parcel::<Interpreter> { value: interpreter, files, .. } in parcels {
-            let Interpreter { pid, round, file, .. } = interpreter;
-            let (mut reader, memory) = (readers.remove(&file), files.into_iter().next().map(File::from));
-            let read = patiently(Resource::MappedFile { inode: file.inode }, move || {
-                MEMORY.set(memory.map(|memory| (memory, HashMap::new())));
-                // A running interpreter can change under a read.
-                let mut attempt = || read(&mut reader, &interpreter);
-                let threads = attempt().or_else(|_| attempt()).or_else(|_| attempt());
-                Ok((reader, threads))
-            });
-            let threads = read.and_then(|(reader, threads)| {
-                readers.extend(reader.map(|reader| (file, reader)));
-                threads
-            });
-            let threads =
-                threads.inspect_err(|error| sender.send(&Analysed::Gap(gap_from(Some(pid), "Python frames", error))));
+        // Frames come before local variables, which take longer and only tell a loop from a wait.
+        loop {
+            let waiting = if to_compare.is_empty() { parcels.recv().ok() } else { parcels.try_recv().ok() };
+            let with_locals = waiting.is_none();
+            let Some(parcel) = waiting.or_else(|| to_compare.pop_front()) else { break };
+            let (Interpreter { pid, round, .. }, threads) = (&parcel.0, readers.read(&parcel, with_locals));
+            let (pid, round) = (*pid, *round);
+            if with_locals {
+                let threads = threads.into_iter().flatten().map(|thread| (thread.tid, thread.locals)).collect();
+                sender.send(&Analysed::PythonLocals { round, threads });
+                continue;
+            }
+            match &threads {
+                Ok(_) => to_compare.extend(request.compares().then_some(parcel)),
+                Err(error) => sender.send(&Analysed::Gap(gap_from(Some(pid), "Python frames", error))),
+            }
             sender.send(&Analysed::Python { pid, round, threads: threads.unwrap_or_default() });
         }
     });
@@ -78,7 +114,7 @@ pub fn run(sampler: &UnixStream, sender: &Sender<Analysed>) {
     std::mem::forget(readers);
 }
 
-fn read(reader: &mut Option<Reader>, process: &Interpreter) -> io::Result<Vec<PythonThread>> {
+fn read(reader: &mut Option<Reader>, process: &Interpreter, with_locals: bool) -> io::Result<Vec<PythonThread>> {
     MEMORY.with_borrow_mut(|memory| memory.iter_mut().for_each(|(_, pages)| pages.clear()));
     let failed = |error| io::Error::other(format!("{error}"));
     let pid = process.live_tid as i32;
@@ -104,6 +140,7 @@ fn read(reader: &mut Option<Reader>, process: &Interpreter) -> io::Result<Vec<Py
             PythonProcessLayout::new(info, &spy.process, &spy.version, &spy.config).map_err(failed)?
         }
     };
+    spy.config.dump_locals = with_locals.into();
     let traces = spy.get_stack_traces().map_err(failed)?;
     layouts.insert(process.pid, spy.addresses.clone());
     let (tids, minor) = (process.tids.iter().copied().collect(), spy.version.minor);
@@ -143,7 +180,14 @@ fn thread(trace: StackTrace, tids: &HashMap<u32, u32>, minor_version: u64) -> Op
         ..Frame::default()
     };
     let runs = trace.frames.split_inclusive(is_entry).map(|run| run.iter().map(frame).collect()).collect();
-    Some(PythonThread { tid, holds_gil: trace.owns_gil, runs })
+    let hash =
+        |frame: &py_spy::Frame| Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(frame.locals.as_ref()?));
+    Some(PythonThread {
+        tid,
+        holds_gil: trace.owns_gil,
+        runs,
+        locals: trace.frames.iter().rev().filter_map(hash).collect(),
+    })
 }
 
 /// The pages that have been read, by number. py-spy makes many small reads near each other.

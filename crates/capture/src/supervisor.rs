@@ -130,7 +130,7 @@ impl Crew {
 
 fn start_python(request: &Request, socket: &UnixStream, gaps: &mut Vec<Gap>) -> Member<Analysed> {
     let options = Options { user: request.user.as_ref(), keep: &[socket.as_raw_fd()] };
-    Member::new(Worker::spawn(options, |sender| python::run(socket, sender)), "some Python frames", gaps)
+    Member::new(Worker::spawn(options, |sender| python::run(request, socket, sender)), "some Python frames", gaps)
 }
 
 /// What a message means for its sender's part in the capture.

@@ -12,7 +12,7 @@ const BLOCK: u64 = 8 << 10;
 const MAX_CACHED_BLOCKS: usize = 1024;
 /// The most that is read in one piece, other than a section.
 const MAX_PIECE: u64 = 16 << 20;
-pub(crate) const MAX_SECTION: u64 = 1 << 30;
+const MAX_SECTION: u64 = crate::paged::MAX_BYTES;
 
 pub(crate) type Section = SectionHeader64<LE>;
 
@@ -164,6 +164,20 @@ impl Elf {
         })
     }
 
+    pub(crate) fn read_uncached(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        self.source.read_at(offset, length)
+    }
+
+    /// `None` for a section that is not compressed.
+    pub(crate) fn unpacked_size(&self, section: &Section) -> Option<u64> {
+        let header = || self.array::<CompressionHeader64<LE>>(section.sh_offset.get(LE), 1).ok()?.pop();
+        section
+            .sh_flags
+            .get(LE)
+            .contains(elf::SHF_COMPRESSED)
+            .then(|| header().map_or(0, |header| header.ch_size.get(LE)))
+    }
+
     /// A section's contents, unpacked.
     pub(crate) fn contents(&self, section: &Section) -> io::Result<Vec<u8>> {
         let fitting = |size: u64| match size {
@@ -189,7 +203,7 @@ impl Elf {
 
     pub(crate) fn crc32(&self) -> io::Result<u32> {
         let mut sum = crc32fast::Hasher::new();
-        for offset in (0..MAX_SECTION).step_by(1 << 20) {
+        for offset in (0..1 << 34).step_by(1 << 20) {
             match self.source.read_at(offset, 1 << 20)? {
                 piece if piece.is_empty() => break,
                 piece => sum.update(&piece),

@@ -13,6 +13,7 @@ mod demangle;
 mod elf;
 mod guess;
 mod lines;
+mod paged;
 mod registers;
 mod symbols;
 mod walk;

@@ -51,6 +51,8 @@ impl<T: Serialize> Sender<T> {
 pub(crate) fn work<T>(options: Options<'_>, supervisor: Pid, pipe: PipeWriter, work: impl FnOnce(&mut Sender<T>)) -> ! {
     let outcome = catch_unwind(AssertUnwindSafe(|| -> io::Result<()> {
         nix::sys::prctl::set_name(crate::abandoned::WORKER_NAME)?;
+        // Where memory runs out, a worker goes before the job.
+        let _ = fs::write("/proc/self/oom_score_adj", "1000");
         if let Some(user) = options.user {
             user.assume()?;
         }

@@ -58,7 +58,7 @@ pub fn run(
     mut released: &PipeReader,
     sender: &Sender<Analysed>,
 ) {
-    channel::allow_many_files();
+    crate::limits::for_parser();
     let ((to_walker, for_walker), (to_finder, for_finder)) = (mpsc::channel(), mpsc::channel());
     let mut walker = walker::Walker::new(request, sampler, sender);
     let mutexes = std::thread::scope(|scope| {

@@ -102,7 +102,7 @@ impl<'a> Walker<'a> {
             );
         }
         let mut unchanged = None;
-        if self.request.samples > 1 || self.request.keep_look || self.request.earlier.is_some() {
+        if self.request.compares() {
             let now = prints::of(&walk.steps, &mut view);
             let same = |before: &Vec<FramePrint>| {
                 before.iter().zip(&now).take_while(|(before, now)| before.matches(now)).count()

@@ -29,6 +29,9 @@ pub struct Collected {
     /// By thread and round.
     walks: HashMap<(u32, u32), ThreadWalk>,
     waits: HashMap<(u32, u32), FoundWait>,
+    locals: HashMap<(u32, u32), Vec<u64>>,
+    /// By thread, the latest of those that assembly has come to.
+    last_locals: BTreeMap<u32, Vec<u64>>,
     variables: HashMap<(u32, u64), String>,
     clocks: HashMap<u32, i64>,
     prints: BTreeMap<u32, Vec<FramePrint>>,
@@ -77,6 +80,9 @@ impl Collected {
                     .or_default()
                     .insert(round, threads.into_iter().map(|thread| (thread.tid, thread)).collect());
             }
+            Analysed::PythonLocals { round, threads } => {
+                self.locals.extend(threads.into_iter().map(|(tid, hashes)| ((tid, round), hashes)))
+            }
             Analysed::Sites(sites) => {
                 for (number, frames) in sites {
                     self.maker.sites.get_mut(number).into_iter().for_each(|site| site.clone_from(&frames));
@@ -99,6 +105,7 @@ impl Collected {
         let samples = std::mem::take(&mut self.samples);
         let peers = peers::Peers::new(&samples, &self.details);
         let earlier = earlier::Earlier::new(request.earlier.as_ref(), self.taken_ns);
+        self.last_locals = request.earlier.as_ref().map(|look| look.locals.clone()).unwrap_or_default();
         let (mut processes, mut starts) = (Vec::new(), Vec::new());
         for rounds in samples.values() {
             if let Some((started, mut process)) = self.process(rounds, &peers) {
@@ -117,6 +124,7 @@ impl Collected {
                 taken_ns: self.taken_ns,
                 processes: starts.into_iter().zip(processes.clone()).collect(),
                 stacks: stacks.clone(),
+                locals: self.last_locals.into_iter().filter(|(tid, _)| self.prints.contains_key(tid)).collect(),
                 prints: self.prints,
             },
             false => Look::default(),
@@ -185,6 +193,12 @@ impl Collected {
                 .as_ref()
                 .zip(walk.and_then(|walk| walk.unchanged))
                 .map(|(built, sites)| built.frames_in_outermost(sites));
+            // Python keeps its variables on the heap, where the native frames' hashes do not see them.
+            let changed = self.locals.remove(&key).and_then(|now| {
+                let before = self.last_locals.insert(sample.tid, now.clone()).filter(|_| !sample.unmoved)?;
+                built.as_ref()?.python_frame(before.iter().zip(now).position(|(before, now)| *before != now)?)
+            });
+            let unchanged = unchanged.map(|count| count.min(changed.unwrap_or(count)));
             let kernel_stack = sample.kernel_stack.and_then(|index| process.kernel_stacks.get(index));
             thread.samples.push(Sample {
                 at_ms: (sample.at_ns - self.taken_ns) / NS_PER_MS,

@@ -10,13 +10,18 @@ use whyhung_snapshot::{Frame, FrameKind, StackEnd, StackId, Stacks, StacksBuilde
 #[derive(Clone)]
 pub struct Built {
     pub id: StackId,
-    /// Each frame's site. Both are counted from the outermost.
-    sites: Rc<[usize]>,
+    /// Each frame's site and kind. Frames and sites are counted from the outermost.
+    frames: Rc<[(usize, FrameKind)]>,
 }
 
 impl Built {
     pub fn frames_in_outermost(&self, sites: usize) -> u32 {
-        self.sites.partition_point(|&site| site < sites) as u32
+        self.frames.partition_point(|&(site, _)| site < sites) as u32
+    }
+
+    /// The place among all frames of the one that is `number` among Python's.
+    pub fn python_frame(&self, number: usize) -> Option<u32> {
+        (0..).zip(&*self.frames).filter(|(_, (_, kind))| *kind == FrameKind::Python).nth(number).map(|(place, _)| place)
     }
 }
 
@@ -46,11 +51,11 @@ impl StackMaker {
             let sites: Vec<_> = numbers.filter_map(|&number| Some(self.sites.get(number)?.as_slice())).collect();
             let merged = interleave(&sites, complete, runs);
             Built {
-                sites: merged
+                frames: merged
                     .iter()
                     .rev()
                     .enumerate()
-                    .flat_map(|(site, frames)| std::iter::repeat_n(site, frames.len()))
+                    .flat_map(|(site, frames)| frames.iter().rev().map(move |frame| (site, frame.kind)))
                     .collect(),
                 id: self.builder.add(merged.into_iter().flatten().cloned()),
             }

@@ -63,19 +63,23 @@ impl Subject<'_> {
 
 /// Up to `length` bytes of a file, or of a process's memory.
 pub fn read_patiently(file: &Arc<File>, resource: Resource, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-    let file = file.clone();
-    patiently(resource, move || {
-        let (mut bytes, mut filled) = (vec![0; length], 0);
-        while filled < length {
-            match file.read_at(&mut bytes[filled..], offset.saturating_add(filled as u64)) {
-                Err(error) if filled == 0 => return Err(error),
-                Ok(0) | Err(_) => break,
-                Ok(more) => filled += more,
-            }
+    // A large read from a slow filesystem would look blocked.
+    const PIECE: usize = 2 << 20;
+    let mut bytes = Vec::new();
+    while bytes.len() < length {
+        let (file, filled) = (file.clone(), bytes.len());
+        let wanted = PIECE.min(length - filled);
+        bytes = patiently(resource, move || {
+            bytes.resize(filled + wanted, 0);
+            let more = file.read_at(&mut bytes[filled..], offset.saturating_add(filled as u64))?;
+            bytes.truncate(filled + more);
+            Ok(bytes)
+        })?;
+        if bytes.len() < filled + wanted {
+            break;
         }
-        bytes.truncate(filled);
-        Ok(bytes)
-    })
+    }
+    Ok(bytes)
 }
 
 /// The kernel's tables that many processes share, each read when it is first needed.

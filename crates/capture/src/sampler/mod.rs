@@ -18,7 +18,7 @@ pub use access::{owner_of, yama_obstacle};
 use crate::maps::FileId;
 use crate::message::Sampled;
 use crate::shelf::Shelf;
-use crate::{MAX_PROCESSES, Request, Target, cgroup, channel, lock, memory, tree};
+use crate::{MAX_PROCESSES, Request, Target, cgroup, lock, memory, tree};
 use process::Tracked;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::Read;
@@ -103,7 +103,7 @@ struct Round {
 }
 
 pub fn run(plan: Plan, sender: &Sender<Sampled>) {
-    channel::allow_many_files();
+    crate::limits::allow_many_files();
     let shared = Arc::new(Shared {
         owner: plan.request.user.as_ref().map_or_else(|| nix::unistd::geteuid().as_raw(), |user| user.uid),
         plan,
