@@ -7,6 +7,7 @@
     lock:
       - PyThread_acquire_lock* lock_PyThread_acquire_lock acquire_timed rlock_acquire thread_{lock,RLock}_acquire* PyMutex_Lock*
       - PyImport_AcquireLock enter_buffered_busy semlock_acquire multiprocessing_SemLock_acquire*
+    semaphore: [PyThread_acquire_lock*, lock_PyThread_acquire_lock, acquire_timed, thread_lock_acquire*, PyMutex_Lock*]
     condition: [queue_SimpleQueue_get*]
     join: [ThreadHandle_join, PyThreadHandleObject_join, PyThread_join_thread]
     sleep: [time_sleep, pysleep, floatsleep]
@@ -67,6 +68,10 @@
       - multiprocessing/{connection,queues,synchronize,popen_fork,context,pool}.py:* logging/__init__.py:{handle,callHandlers,_log}
   modules:
     runtime: [python, python2*, python3*, libpython*, "*/lib-dynload/*"]
+  calls:
+    Lock.acquire: [PyThread_acquire_lock*, lock_PyThread_acquire_lock, acquire_timed, thread_lock_acquire*, rlock_acquire]
+    time.sleep: [time_sleep, pysleep]
+    input: [builtin_input*]
 
 - library: the JVM
   native:

@@ -42,6 +42,9 @@
   modules:
     transfer: [mca_op_*]
     communication: [libopen-pal*, libopen-rte*, libmca_common*, mca_*, libhcoll*]
+  calls:
+    MPI_Init: [ompi_mpi_init]
+    MPI_Finalize: [ompi_mpi_finalize]
 
 - library: MPICH
   native:

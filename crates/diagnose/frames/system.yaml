@@ -45,6 +45,10 @@
   programs:
     helper: [tail, top, htop, watch, vmstat, iostat, mpstat, sar, dstat, pidstat, ssh-agent, dbus-daemon, Xvfb]
     runtime: [sh, bash, dash, zsh, csh, tcsh, ksh, time, timeout, xargs, su, runuser, apptainer, singularity, starter*]
+  calls:
+    pthread_join: [pthread_clockjoin_*, pthread_timedjoin_*]
+    sem_wait: [new_sem_wait*]
+    raise: [pthread_kill_implementation]
 
 - library: the C++ runtime
   native:

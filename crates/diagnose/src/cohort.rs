@@ -62,6 +62,8 @@ pub struct Cohort {
     pub pid: Option<u32>,
     pub stack: usize,
     pub facts: Vec<String>,
+    /// The stacks of its threads that wait for each other.
+    pub ring: Vec<usize>,
 }
 
 impl Cohort {

@@ -5,7 +5,7 @@ use crate::knowledge::{Role, base_name};
 use crate::process::{Lead, Viewed};
 use crate::table::Table;
 use crate::thread::Seen;
-use crate::words::{count, list, signal_name, span};
+use crate::words::{count, list, sentence, signal_name, span};
 use std::collections::BTreeMap;
 use whyhung_snapshot::Wait;
 
@@ -90,15 +90,16 @@ impl Facts<'_> {
                     } else {
                         holder(*owner)
                     };
-                    format!("waits for mutex {mutex}, which {owner},")
+                    format!("waits for mutex {mutex}, which {owner}")
                 }
                 Some(Wait::Join { tid }) => format!("waits for thread {tid} to end"),
                 _ if involved.len() == 1 => return None,
                 _ if seen.activity >= Activity::Lock => "waits for a lock".into(),
-                _ => "holds the lock, and waits".into(),
+                _ => "holds the lock".into(),
             };
-            let sentence = format!("{} {wanted}{}", self.name(seen), self.place(seen));
-            Some(crate::words::sentence(sentence.trim_end_matches(',')))
+            let place =
+                self.table.frame(seen.stack, |reading| reading.site).map(|site| format!(", in {},", site.located()));
+            Some(sentence(&format!("{}{} {wanted}", self.name(seen), place.unwrap_or_default())))
         };
         involved.iter().take(MAX_THREADS).filter_map(|&index| describe(&threads[index])).collect()
     }
@@ -106,7 +107,7 @@ impl Facts<'_> {
     fn gil(&self, lead: &Lead) -> Option<String> {
         let holder = &self.viewed.threads[*lead.involved.first().filter(|&&holder| holder != lead.thread)?];
         let holds = if holder.thread.holds_gil { "holds the GIL while it waits" } else { "may hold the GIL: it is" };
-        Some(crate::words::sentence(&format!("{} {holds}{}", self.name(holder), self.place(holder))))
+        Some(sentence(&format!("{} {holds}{}", self.name(holder), self.place(holder))))
     }
 
     fn allocator(&self, seen: &Seen) -> Option<String> {
@@ -114,11 +115,11 @@ impl Facts<'_> {
         let frame = frame.filter(|_| matches!(seen.activity, Activity::AllocatorLock | Activity::Allocating))?;
         let (knowledge, function) = (self.table.knowledge, frame.label());
         let module = knowledge.module(&frame.frame);
-        let owner = match (frame.frame.module.as_deref().map(base_name), knowledge.library(module)) {
+        let owner = match (frame.frame.module.as_deref().map(base_name), module.library.as_deref()) {
             _ if module.roles.has(Role::Runtime) => return None,
             (Some(file), Some(library)) if !module.roles.has(Role::Library) => format!("{library} ({file})"),
             (Some(file), _) => file.into(),
-            (None, _) => knowledge.library(frame.meaning).filter(|library| !library.starts_with("the C"))?.into(),
+            (None, _) => frame.meaning.library.as_deref().filter(|library| !library.starts_with("the C"))?.into(),
         };
         Some(format!("This {function} is not the C library's: it belongs to the allocator of {owner}."))
     }
@@ -153,8 +154,11 @@ impl Facts<'_> {
                 format!("It asked to sleep for {}.", span(*ms))
             }
             Wait::Pipe { fd, peers, .. } => {
-                let other = peers.iter().find(|&&pid| pid != self.viewed.process.pid).or(peers.first());
-                let end = other.map_or("outside the job".into(), |&pid| format!("held by {}", self.process(pid)));
+                let end = match peers.iter().find(|&&pid| pid != self.viewed.process.pid) {
+                    Some(&pid) => format!("held by {}", self.process(pid)),
+                    None if peers.is_empty() => "outside the job".into(),
+                    None => "held by no other process".into(),
+                };
                 format!("Its {} is a pipe whose other end is {end}.", descriptor(*fd))
             }
             Wait::Terminal { fd, .. } => format!("Its {} is a terminal.", descriptor(*fd)),
@@ -197,12 +201,16 @@ impl Facts<'_> {
         {
             let frames = self.table.frames(seen.stack);
             let known = frames.clone().find(|frame| frame.has(Role::Idle) || frame.has(Role::Helper));
-            let pool = frames
-                .clone()
-                .find(|frame| frame.has(Role::Pool))
-                .and_then(|frame| self.table.knowledge.library(frame.meaning));
+            let pool =
+                frames.clone().find(|frame| frame.has(Role::Pool)).and_then(|frame| frame.meaning.library.as_deref());
             let named = known.or(self.table.frame(seen.stack, |reading| reading.site.or(reading.call)));
-            let kind = pool.map(|library| format!("the {library} pool")).or(named.map(|frame| frame.label()));
+            let unnamed_library = frames
+                .clone()
+                .rfind(|frame| frame.name.is_none() && !frame.has(Role::Runtime))
+                .filter(|_| known.is_none());
+            let module = unnamed_library.and_then(|frame| Some(base_name(frame.frame.module.as_deref()?).to_owned()));
+            let kind =
+                pool.map(|library| format!("the {library} pool")).or(module).or(named.map(|frame| frame.label()));
             *kinds.entry(kind.unwrap_or_else(|| "a wait".into())).or_default() += 1;
         }
         let total: u64 = kinds.values().sum();

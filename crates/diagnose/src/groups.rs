@@ -78,6 +78,9 @@ fn frames(table: &Table, stack: usize) -> Vec<Frame> {
             module: frame.module.clone().filter(|_| frame.kind != FrameKind::Python),
             build_id: frame.build_id.clone(),
             offset: frame.offset,
+            call: (reading.call == Some(index) && reading.site != Some(index) && !kernel_only)
+                .then(|| table.stack(stack).call.clone())
+                .flatten(),
             internal: !(landmarks.contains(&Some(index)) || outside_call && telling),
         }
     });

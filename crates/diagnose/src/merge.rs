@@ -54,6 +54,7 @@ impl Cohorts {
                 pid: member.pid,
                 stack: member.stack,
                 facts: facts(),
+                ring: Vec::new(),
             };
             self.all.push((cohort, RanksBuilder::default()));
         }
@@ -180,6 +181,9 @@ fn add_process<'a>(
         };
         let cohort =
             cohorts.add(situation, member, || Facts { table, viewed, neighbour: &|pid| view.find(pid) }.about(lead));
+        if lead.proved && cohort.processes == 1 {
+            cohort.ring = lead.involved.iter().map(|&index| viewed.threads[index].stack).collect();
+        }
         cohort
             .groups
             .extend(lead.involved.iter().take(MAX_INVOLVED).chain([&lead.thread]).map(|&index| own_groups[index]));

@@ -52,6 +52,8 @@ pub struct Reading {
     pub transfers: bool,
     /// It waits for a lock that is not the allocator's own, while inside the allocator.
     pub foreign_lock: bool,
+    /// Python builds its events and queues on locks, and only Python frames tell those from a real lock.
+    pub vague_lock: bool,
 }
 
 impl Reading {
@@ -166,9 +168,11 @@ fn read_user(frames: &[&KnownFrame]) -> Reading {
     let roles = roles_of(frames);
     let mut reading = Reading {
         activity: wait.map_or(Activity::Compute, |(_, _, activity)| activity),
-        call: wait
-            .map(|(index, ..)| index)
-            .or(frames.iter().position(|frame| frame.name.is_some() || frame.is_program())),
+        call: (wait.map(|(index, ..)| index))
+            .or_else(|| frames[..owner].iter().rposition(|frame| frame.name.is_some()).filter(|_| owner < frames.len()))
+            .or_else(|| frames.iter().position(|frame| frame.name.is_some() || frame.is_program())),
+        vague_lock: wait.is_some_and(|(index, role, _)| role == Role::Lock && frames[index].has(Role::Semaphore))
+            && !frames.iter().any(|frame| frame.frame.kind == FrameKind::Python),
         roles,
         spins: way == Some(Role::Yield),
         ..Reading::default()
@@ -182,7 +186,8 @@ fn read_user(frames: &[&KnownFrame]) -> Reading {
         });
     let handler = &frames[..frames.iter().position(|f| f.is_signal() || f.has(Role::Crash)).unwrap_or(frames.len())];
     let allocator = handler.iter().rposition(|frame| frame.has(Role::Allocator));
-    let in_allocator = frames.iter().take(owner + 1).any(|frame| frame.has(Role::Allocator));
+    let first_named = owner + frames[owner..].iter().take_while(|frame| frame.name.is_none()).count();
+    let in_allocator = frames.iter().take(first_named + 1).any(|frame| frame.has(Role::Allocator));
     let held_up = matches!(way, Some(Role::Lock | Role::Sleep | Role::Yield | Role::Condition));
 
     if allocator.is_some() && held_up {
@@ -206,7 +211,12 @@ fn read_user(frames: &[&KnownFrame]) -> Reading {
     let named_caller = |&(index, frame): &(usize, &&KnownFrame)| index > from && frame.name.is_some();
     reading.site = (outside().find(|(_, frame)| frame.is_program() && frame.name.is_some()))
         .or_else(|| outside().find(|(_, frame)| frame.is_program()))
-        .or_else(|| outside().filter(named_caller).find(|(_, frame)| !frame.has(Role::Runtime) && !frame.is_signal()))
+        .or_else(|| {
+            outside().filter(named_caller).find(|(_, frame)| {
+                !frame.is_signal()
+                    && (frame.has(Role::Idle) || !frame.meets(Roles::WAITS.and(Roles::of(&[Role::Runtime]))))
+            })
+        })
         .map(|(index, _)| index);
     reading
 }
@@ -270,6 +280,16 @@ fn read_library_call(frames: &[&KnownFrame], way: Option<Role>, reading: &mut Re
     } else {
         return;
     };
+    // A library's own event thread: it was started by the library, and is in no call by name.
+    let own_frames =
+        Roles::WAITS.and(Roles::of(&[Role::Runtime, Role::Communication, Role::GpuCommunication, Role::Polling]));
+    let only_own = frames.iter().all(|frame| {
+        !frame.meets(Roles::CALLS) && (frame.meets(own_frames) || frame.name.is_none() && !frame.is_program())
+    });
+    if only_own && frames.last().is_some_and(|frame| frame.has(Role::Runtime)) && reading.activity <= Activity::Socket {
+        (reading.activity, reading.spins) = (Activity::Idle, true);
+        return;
+    }
     let takes_locks_too = matches!(
         activity,
         Activity::GpuSync | Activity::LoaderWait | Activity::Exchange(Call::Startup | Call::Finalize)

@@ -96,6 +96,9 @@ pub struct Frame {
     /// For a frame with no name: its address in the module's file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offset: Option<u64>,
+    /// Marks the library call that the thread is in, and gives the name by which programmers know it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
     /// The inner workings of a library or runtime, which the short report leaves out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub internal: bool,

@@ -70,6 +70,8 @@ pub struct Stack {
     /// Innermost first: the kernel's frames, then the user's.
     frames: Vec<usize>,
     pub reading: Reading,
+    /// The call that it is in, by the name that programmers use.
+    pub call: Option<String>,
     /// Equal for stacks that are in the same call, made from the same line.
     pub place: usize,
 }
@@ -103,9 +105,12 @@ impl<'a> Table<'a> {
         if number == self.stacks.len() {
             let known: Vec<&KnownFrame> = frames.iter().map(|&frame| &self.frames[frame]).collect();
             let reading = Reading::of(&known);
-            let call = reading.call.and_then(|call| known[call].name.clone());
-            let place = self.places.number((call, reading.site.map(|site| frames[site])));
-            self.stacks.push(Stack { frames, reading, place });
+            let label = reading.call.map(|call| known[call].label());
+            let call = label.map(|label| self.knowledge.call_behind(&label).map_or(label.clone(), Into::into));
+            // The addresses inside a library with no symbols are all one place.
+            let named = reading.call.is_some_and(|call| known[call].name.is_some());
+            let place = self.places.number((call.clone().filter(|_| named), reading.site.map(|site| frames[site])));
+            self.stacks.push(Stack { frames, reading, call, place });
         }
         number
     }
@@ -151,12 +156,12 @@ impl<'a> Table<'a> {
 
     /// `MPI_Recv, called from receive_halo (solver.c:9)`.
     pub fn whereabouts(&self, stack: usize) -> Option<String> {
-        let reading = self.reading(stack);
-        match (self.frame(stack, |r| r.call), self.frame(stack, |r| r.site)) {
+        let Stack { reading, call, .. } = self.stack(stack);
+        match (call, self.frame(stack, |reading| reading.site)) {
             (Some(call), Some(site)) if reading.call != reading.site => {
-                Some(format!("{}, called from {}", call.label(), site.located()))
+                Some(format!("{call}, called from {}", site.located()))
             }
-            (call, site) => site.or(call).map(KnownFrame::located),
+            (call, site) => site.map(KnownFrame::located).or(call.clone()),
         }
     }
 }

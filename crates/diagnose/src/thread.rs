@@ -96,6 +96,7 @@ impl<'a> Seen<'a> {
         let kernel_only = reading.kernel_frames > 0 && sample.stack.is_none();
         self.activity = match (self.activity, sample.state) {
             (_, Some(State::Stopped)) => Activity::Stopped,
+            (Activity::Lock, _) if reading.vague_lock && !self.main => Activity::Wait,
             (Activity::Compute, Some(State::Running)) if kernel_only => Activity::KernelSpin,
             (Activity::Compute, _) if kernel_only => Activity::Disk,
             (Activity::Compute, Some(State::Sleeping)) if !self.has_native_frames(context) => Activity::Wait,
@@ -127,12 +128,14 @@ impl<'a> Seen<'a> {
             },
             _ if by_stack.is_in_kernel() && by_stack != KernelSpin => by_stack,
             state => {
+                let gives_up = matches!(self.thread.wait, Some(whyhung_snapshot::Wait::Futex { timed: true, .. }));
                 let by_kernel = self.thread.wait.as_ref().and_then(|wait| waiting_for(wait, by_stack, context));
                 by_kernel.unwrap_or(match by_stack {
                     _ if state == Some(State::Uninterruptible) && by_stack != Child => {
                         if context.locked_memory.contains(&process.pid) { MmapLock } else { Disk }
                     }
                     PipeWrite if reading.kernel_call.is_none() => Wait,
+                    Lock if reading.vague_lock || gives_up => Wait,
                     Allocating => AllocatorLock,
                     Compute | KernelSpin => Wait,
                     _ => by_stack,

@@ -114,8 +114,8 @@ pub fn render(report: &Report) -> String {
 
 fn flatten(branch: &Branch, rows: &mut Vec<Row>) {
     let line = |frame: &&Frame| Line {
-        name: tree::name(frame),
-        source: tree::source(frame),
+        name: frame.call.clone().unwrap_or_else(|| tree::name(frame)),
+        source: if frame.call.is_some() { String::new() } else { tree::source(frame) },
         path: frame.file.clone().or(frame.module.clone()).unwrap_or_default(),
         class: match frame.kind {
             FrameKind::Kernel => "kernel",

@@ -5,7 +5,7 @@ use crate::tree::{self, Branch};
 use std::collections::HashSet;
 use whyhung_diagnose::words::count;
 use whyhung_diagnose::{Frame, Group, Report};
-use whyhung_snapshot::FrameKind;
+
 use whyhung_snapshot::text::plain;
 
 const MAX_EVIDENCE: usize = 9;
@@ -95,12 +95,8 @@ fn draw(roots: &[Branch], run: usize) -> Vec<(String, String)> {
 fn draw_branch(branch: &Branch, first: &str, rest: &str, run: usize, rows: &mut Vec<(String, String)>) {
     let mut frames = &branch.frames[..];
     let mut call = String::new();
-    if let ([callers @ .., _, last], []) = (frames, &branch.children[..]) {
-        let own_line = branch.groups.iter().all(|group| group.frames.first().is_some_and(|inner| !inner.internal))
-            && last.line.is_some();
-        if !own_line && last.kind != FrameKind::Kernel {
-            (frames, call) = (&frames[..=callers.len()], format!(" → {}", short(&tree::name(last))));
-        }
+    if let ([callers @ .., _, Frame { call: Some(name), .. }], []) = (frames, &branch.children[..]) {
+        (frames, call) = (&frames[..=callers.len()], format!(" → {}", short(name)));
     }
     let mut lines: Vec<String> = frames.iter().map(|frame| frame_line(frame)).collect();
     if lines.len() > run + 1 {
@@ -136,7 +132,10 @@ fn short(name: &str) -> String {
 }
 
 fn frame_line(frame: &Frame) -> String {
-    format!("{}  {}", short(&tree::name(frame)), tree::source(frame)).trim_end().into()
+    match &frame.call {
+        Some(call) => short(call),
+        None => format!("{}  {}", short(&tree::name(frame)), tree::source(frame)).trim_end().into(),
+    }
 }
 
 fn every_stack(report: &Report) -> Vec<String> {

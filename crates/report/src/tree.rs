@@ -25,7 +25,10 @@ pub fn path(group: &Group, internal: bool) -> Vec<&Frame> {
 }
 
 pub fn identity(frame: &Frame) -> (&str, Option<&str>, Option<u32>, Option<u64>) {
-    (&frame.function, frame.file.as_deref(), frame.line, frame.offset)
+    match &frame.call {
+        Some(call) => (call, None, None, None),
+        None => (&frame.function, frame.file.as_deref(), frame.line, frame.offset),
+    }
 }
 
 /// Suspects come first, then the branches with the most threads.

@@ -1,27 +1,19 @@
 //! What is known about libraries' frames. It is data, kept in `frames/*.yaml`, to which a site can add.
 
+mod index;
 mod name;
 mod pattern;
 mod role;
 
 pub(crate) use role::{Role, Roles};
 
-use pattern::Patterns;
-use serde::Deserialize;
-use std::collections::BTreeMap;
+use index::{Match, Section};
+use std::borrow::Cow;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use whyhung_snapshot::{Frame, FrameKind};
 
-const BUILTIN: [&str; 7] = [
-    include_str!("../../frames/system.yaml"),
-    include_str!("../../frames/pools.yaml"),
-    include_str!("../../frames/mpi.yaml"),
-    include_str!("../../frames/gpu.yaml"),
-    include_str!("../../frames/learning.yaml"),
-    include_str!("../../frames/languages.yaml"),
-    include_str!("../../frames/kernel.yaml"),
-];
+const BUILTIN: &str = include_str!(concat!(env!("OUT_DIR"), "/frames.index"));
 const SITE_FILE: &str = "/etc/whyhung/frames.yaml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -33,65 +25,31 @@ pub struct Error {
     why: String,
 }
 
-/// Each item holds one or more patterns, with spaces between them.
-type Section<Key = Role> = BTreeMap<Key, Vec<String>>;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Library {
-    library: String,
-    #[serde(default)]
-    native: Section,
-    #[serde(default)]
-    python: Section,
-    #[serde(default)]
-    kernel: Section,
-    #[serde(default)]
-    modules: Section,
-    #[serde(default)]
-    programs: Section,
-    #[serde(default)]
-    threads: Section,
-    #[serde(default)]
-    filesystems: Section,
-    #[serde(default)]
-    reads: Section<String>,
-}
-
 /// What the patterns that match one name say about it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Meaning {
     pub roles: Roles,
-    library: Option<usize>,
+    pub library: Option<String>,
 }
 
-impl<'a> FromIterator<&'a Meaning> for Meaning {
-    fn from_iter<I: IntoIterator<Item = &'a Meaning>>(matches: I) -> Self {
-        let join =
-            |all: Self, one: &Self| Self { roles: all.roles.and(one.roles), library: all.library.or(one.library) };
+impl<'a> FromIterator<Match<'a>> for Meaning {
+    fn from_iter<I: IntoIterator<Item = Match<'a>>>(matches: I) -> Self {
+        let join = |all: Self, one: Match| Self {
+            roles: all.roles.and(one.roles),
+            library: all.library.or_else(|| Some(one.library.into())),
+        };
         matches.into_iter().fold(Self::default(), join)
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Knowledge {
-    libraries: Vec<String>,
-    native: Patterns<Meaning>,
-    /// By function, each with the pattern for its file.
-    python: Patterns<(String, Meaning)>,
-    kernel: Patterns<Meaning>,
-    modules: Patterns<Meaning>,
-    programs: Patterns<Meaning>,
-    threads: Patterns<Meaning>,
-    filesystems: Patterns<Meaning>,
-    reads: Patterns<String>,
+    indexes: Vec<Cow<'static, str>>,
 }
 
 impl Knowledge {
     pub fn builtin() -> Self {
-        let mut knowledge = Self::default();
-        BUILTIN.iter().for_each(|text| knowledge.add(text).expect("the built-in frames are valid"));
-        knowledge
+        Self { indexes: vec![BUILTIN.into()] }
     }
 
     /// What is built in, and the site's `/etc/whyhung/frames.yaml` if it exists.
@@ -107,71 +65,43 @@ impl Knowledge {
         if text.len() as u64 > MAX_FILE_BYTES {
             return Err(error("a frames file may hold at most 1 MiB".into()));
         }
-        self.add(text.trim_start_matches('\u{feff}')).map_err(error)?;
+        let lines = index::lines(text.trim_start_matches('\u{feff}')).map_err(error)?;
+        self.indexes.insert(0, index::join(lines).into());
         Ok(self)
     }
 
-    fn add(&mut self, yaml: &str) -> Result<(), String> {
-        let libraries: Option<Vec<Library>> = serde_yaml::from_str(yaml).map_err(|error| error.to_string())?;
-        for entry in libraries.unwrap_or_default() {
-            let meaning = |role: &Role| Meaning { roles: Roles::of(&[*role]), library: Some(self.libraries.len()) };
-            let functions = [(&entry.native, &mut self.native), (&entry.kernel, &mut self.kernel)];
-            for (section, patterns) in functions {
-                for (role, pattern) in spell_out(section)? {
-                    patterns.add(name::key(&pattern).into(), meaning(role));
-                }
-            }
-            for (section, patterns) in [
-                (&entry.modules, &mut self.modules),
-                (&entry.programs, &mut self.programs),
-                (&entry.threads, &mut self.threads),
-                (&entry.filesystems, &mut self.filesystems),
-            ] {
-                spell_out(section)?.into_iter().for_each(|(role, pattern)| patterns.add(pattern, meaning(role)));
-            }
-            for (role, pattern) in spell_out(&entry.python)? {
-                let parts = pattern.rsplit_once(':');
-                let (file, function) =
-                    parts.ok_or_else(|| format!("the Python pattern `{pattern}` is not FILE:FUNCTION"))?;
-                self.python.add(function.into(), (file.into(), meaning(role)));
-            }
-            spell_out(&entry.reads)?.into_iter().for_each(|(file, pattern)| self.reads.add(pattern, file.clone()));
-            self.libraries.push(entry.library);
-        }
-        Ok(())
+    fn find(&self, section: Section, text: &str) -> impl Iterator<Item = Match<'_>> {
+        self.indexes.iter().flat_map(move |index| index::find(index, section, text))
     }
 
     /// The name to show for a frame, and what the frame means. Its module speaks only where its name says nothing.
     pub(crate) fn frame(&self, frame: &Frame) -> (Option<String>, Meaning) {
-        let mut shown = frame.function.as_deref().map(name::shown);
-        let key = shown.as_deref().map(name::key);
-        let meaning: Meaning = match (frame.kind, key) {
-            (_, None) => Meaning::default(),
-            (FrameKind::Python, _) => self.python_frame(frame),
-            (FrameKind::Kernel, Some(key)) => {
-                let call = name::system_call(key);
-                self.kernel.find(key).chain(call.iter().flat_map(|call| self.kernel.find(call))).collect()
+        let Some(function) = frame.function.as_deref() else { return (None, self.module(frame)) };
+        if frame.kind == FrameKind::Python {
+            return (Some(function.into()), self.python_frame(function, frame.file.as_deref().unwrap_or("")));
+        }
+        let shown = name::shown(function);
+        let key = name::key(&shown);
+        let meaning: Meaning = if frame.kind == FrameKind::Kernel {
+            let call = name::system_call(key);
+            self.find(Section::Kernel, key)
+                .chain(call.iter().flat_map(|call| self.find(Section::Kernel, call)))
+                .collect()
+        } else {
+            let call = name::mpi_call(key).map(|call| (self.find(Section::Native, &call).collect::<Meaning>(), call));
+            if let Some((meaning, call)) = call.filter(|(meaning, _)| meaning.roles.meets(Roles::CALLS)) {
+                return (Some(call), meaning);
             }
-            (FrameKind::Native, Some(key)) => {
-                let call = name::mpi_call(key).map(|call| (self.native.find(&call).collect::<Meaning>(), call));
-                match call.filter(|(meaning, _)| meaning.roles.meets(Roles::CALLS)) {
-                    Some((meaning, call)) => {
-                        shown = Some(call);
-                        meaning
-                    }
-                    None => self.native.find(key).collect(),
-                }
-            }
+            self.find(Section::Native, key).collect()
         };
-        let by_module = frame.kind != FrameKind::Python && meaning.roles.is_empty();
-        (shown, if by_module { self.module(frame) } else { meaning })
+        (Some(shown), if meaning.roles.is_empty() { self.module(frame) } else { meaning })
     }
 
-    fn python_frame(&self, frame: &Frame) -> Meaning {
-        let (function, file) = (frame.function.as_deref().unwrap_or(""), frame.file.as_deref().unwrap_or(""));
+    fn python_frame(&self, qualified: &str, file: &str) -> Meaning {
+        let function = qualified.rsplit('.').next().unwrap_or(qualified);
         // py-spy shortens paths, so the two are compared from the end for as long as both last.
         let same_file = |pattern: &str| pattern.rsplit('/').zip(file.rsplit('/')).all(|(a, b)| pattern::matches(a, b));
-        let known: Meaning = self.python.find(function).filter(|(file, _)| same_file(file)).map(|(_, m)| m).collect();
+        let known: Meaning = self.find(Section::Python, function).filter(|found| same_file(found.detail)).collect();
         let role = match file {
             _ if !known.roles.is_empty() => return known,
             _ if file.contains("-packages/") => Role::Library,
@@ -184,41 +114,31 @@ impl Knowledge {
     /// What the frame's executable, library or kernel module is, by its file name or else by its path.
     pub(crate) fn module(&self, frame: &Frame) -> Meaning {
         let Some(path) = frame.module.as_deref() else { return Meaning::default() };
-        let by_name: Meaning = self.modules.find(base_name(path)).collect();
-        if by_name.roles.is_empty() { self.modules.find(path).collect() } else { by_name }
+        let by_name: Meaning = self.find(Section::Modules, base_name(path)).collect();
+        if by_name.roles.is_empty() { self.find(Section::Modules, path).collect() } else { by_name }
     }
 
     pub(crate) fn program(&self, name: &str) -> Roles {
-        self.programs.find(name).collect::<Meaning>().roles
+        self.find(Section::Programs, name).collect::<Meaning>().roles
     }
 
     pub(crate) fn thread(&self, name: &str) -> Roles {
-        self.threads.find(name).collect::<Meaning>().roles
+        self.find(Section::Threads, name).collect::<Meaning>().roles
     }
 
     pub(crate) fn filesystem(&self, kind: &str) -> Meaning {
-        self.filesystems.find(kind).collect()
+        self.find(Section::Filesystems, kind).collect()
     }
 
     /// The file that a kernel function serves.
     pub(crate) fn file_read_by(&self, function: &str) -> Option<&str> {
-        self.reads.find(name::key(function)).next().map(String::as_str)
+        self.find(Section::Reads, name::key(function)).next().map(|found| found.detail)
     }
 
-    pub(crate) fn library(&self, meaning: Meaning) -> Option<&str> {
-        meaning.library.map(|index| self.libraries[index].as_str())
+    /// What a programmer wrote to get to a library's inner function.
+    pub(crate) fn call_behind(&self, function: &str) -> Option<&str> {
+        self.find(Section::Calls, name::key(function)).next().map(|found| found.detail)
     }
-}
-
-fn spell_out<Key>(section: &Section<Key>) -> Result<Vec<(&Key, String)>, String> {
-    let mut all = Vec::new();
-    for (key, items) in section {
-        for pattern in items.iter().flat_map(|item| item.split_whitespace()) {
-            let spelled = pattern::expand(pattern).map_err(|why| format!("the pattern `{pattern}` {why}"))?;
-            all.extend(spelled.into_iter().map(|pattern| (key, pattern)));
-        }
-    }
-    Ok(all)
 }
 
 /// The last part of a path.

@@ -1,14 +1,14 @@
-//! Patterns with `*` and `{a,b}`, indexed so that a name is tried against few of them.
-
-use std::collections::HashMap;
+//! Patterns with `*` and `{a,b}`.
 
 /// The most patterns that the braces of one may stand for.
 const MAX_ALTERNATIVES: usize = 1000;
-/// Patterns are filed under this many of their first bytes.
-const KEY_BYTES: usize = 3;
+const MAX_BYTES: usize = 1000;
 
 /// Spells out the braces: `a{b,c}` is `ab` and `ac`.
 pub fn expand(pattern: &str) -> Result<Vec<String>, &'static str> {
+    if pattern.len() > MAX_BYTES {
+        return Err("is longer than 1000 bytes");
+    }
     let mut spelled = vec![String::new()];
     let mut rest = pattern;
     while let Some((before, after)) = rest.split_once('{') {
@@ -34,31 +34,6 @@ pub fn matches(pattern: &str, text: &str) -> bool {
     let (middle, end) = tail.rsplit_once('*').unwrap_or(("", tail));
     let between = text.strip_prefix(head).and_then(|text| text.strip_suffix(end));
     between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
-}
-
-#[derive(Debug)]
-pub struct Patterns<T> {
-    /// The empty key holds those that start with too few fixed bytes.
-    by_start: HashMap<Vec<u8>, Vec<(String, T)>>,
-}
-
-impl<T> Default for Patterns<T> {
-    fn default() -> Self {
-        Self { by_start: HashMap::new() }
-    }
-}
-
-impl<T> Patterns<T> {
-    pub fn add(&mut self, pattern: String, value: T) {
-        let key = pattern.as_bytes().get(..KEY_BYTES).filter(|key| !key.contains(&b'*')).unwrap_or_default();
-        self.by_start.entry(key.to_vec()).or_default().push((pattern, value));
-    }
-
-    pub fn find<'a>(&'a self, text: &str) -> impl Iterator<Item = &'a T> {
-        let keys = [text.as_bytes().get(..KEY_BYTES), Some(&[][..])];
-        let candidates = keys.into_iter().flatten().filter_map(|key| self.by_start.get(key)).flatten();
-        candidates.filter(move |(pattern, _)| matches(pattern, text)).map(|(_, value)| value)
-    }
 }
 
 #[cfg(test)]

@@ -62,7 +62,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Roles(u64);
+pub struct Roles(pub(super) u64);
 
 impl Roles {
     /// Every way to wait.

@@ -76,10 +76,8 @@ pub fn stuck_in_kernel<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
     let mount = suspects.iter().find_map(|cohort| {
         cohort.situation.mount.clone().filter(|_| activity >= Activity::NetworkFs || activity == Activity::Disk)
     });
-    let owner = job
-        .table
-        .frame(first.stack, |reading| reading.kernel_call)
-        .and_then(|frame| job.table.knowledge.library(frame.meaning));
+    let owner =
+        job.table.frame(first.stack, |reading| reading.kernel_call).and_then(|frame| frame.meaning.library.as_deref());
     let storage = |kind: &str| match &mount {
         Some(mount) => format!("on the {kind} mount {mount}"),
         None => format!("on a {kind} mount"),

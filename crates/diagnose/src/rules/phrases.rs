@@ -96,7 +96,7 @@ impl Merged<'_> {
     }
 
     pub(super) fn call_name(&self, cohort: &Cohort) -> String {
-        self.table.frame(cohort.stack, |reading| reading.call).map_or("a call".into(), |call| call.label())
+        self.table.stack(cohort.stack).call.clone().unwrap_or_else(|| "a call".into())
     }
 
     /// `MPI_Allreduce and MPI_Bcast`.

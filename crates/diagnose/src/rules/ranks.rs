@@ -2,7 +2,7 @@
 
 use super::machine::gpu_error;
 use super::phrases::by_place;
-use super::{Finding, MINUTE_MS, calm, processes, ranks_of, still_ms, waits};
+use super::{Finding, MINUTE_MS, PATIENCE_MS, calm, processes, ranks_of, still_ms, waits};
 use crate::activity::{Activity, Call};
 use crate::cohort::Cohort;
 use crate::merge::Merged;
@@ -253,8 +253,10 @@ impl<'a> World<'a> {
             [Call::Send, Call::Receive].iter().any(|&call| self.in_call(&[call]).len() == named_in_pairs.len());
         let no_partner = self.in_call(&[Call::Unnamed]).is_empty() && (one_sided || processes(&named_in_pairs) < 2);
         let at_odds = no_partner && (class == Class::CollectiveMismatch || named_in_pairs.len() == self.waiters.len());
-        let blocked_elsewhere =
-            !absent.is_empty() && absent.iter().all(|cohort| cohort.is_still()) && still_ms(&absent) >= 1000;
+        let blocked_elsewhere = !absent.is_empty()
+            && absent.iter().all(|cohort| {
+                cohort.is_still() && (cohort.activity() >= Activity::Join || cohort.still_ms >= PATIENCE_MS)
+            });
         let all = [&self.waiters[..], &absent].concat();
         let ms = if job.pasted() { 0 } else { still_ms(&all) };
         let incomplete = self.unseen > 0 && !self.all_in(Call::Finalize) || !job.surroundings.missing_nodes.is_empty();

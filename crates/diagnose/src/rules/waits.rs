@@ -6,7 +6,7 @@ use super::{Finding, MINUTE_MS, PATIENCE_MS, nodes_of, still_ms};
 use crate::activity::Activity;
 use crate::cohort::Cohort;
 use crate::merge::Merged;
-use crate::words::signal_name;
+use crate::words::{list, signal_name};
 use crate::{Class, Confidence, Fault};
 
 /// What no other process's work can end: a proved deadlock, a frozen crash handler, a stop.
@@ -116,6 +116,11 @@ fn one_kind<'a>(job: &'a Merged<'a>, suspects: Vec<&'a Cohort>) -> Option<Findin
         _ => return None,
     };
     let summary = match class {
+        Class::MutexDeadlock if first.ring.len() > 1 => {
+            let sites =
+                first.ring.iter().filter_map(|&stack| job.table.frame(stack, |reading| reading.site.or(reading.call)));
+            format!("{opening}: {} wait for each other.", list(sites.map(|site| site.located()), 3))
+        }
         Class::CrashHandlerFreeze => {
             let signal = job.table.frames(first.stack).find_map(|frame| frame.frame.signal);
             let crash = signal.map_or("crashed".into(), |signal| format!("crashed with {}", signal_name(signal)));
