@@ -1,6 +1,7 @@
 //! The `whyhung` command.
 
 mod admin;
+mod doctor;
 mod explain;
 mod flush;
 mod list;
@@ -20,6 +21,7 @@ enum Command {
     Explain(explain::Args),
     Stuck(stuck::Args),
     List(list::Args),
+    Doctor(doctor::Args),
     /// Delivers the reports that are still in this node's spool
     Flush,
     #[command(name = whyhung_slurm::live::RELAY_COMMAND, hide = true)]
@@ -45,6 +47,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Explain(args) => explain::main(args),
         Command::Stuck(args) => stuck::main(&args),
         Command::List(args) => list::main(&args),
+        Command::Doctor(args) => doctor::main(&args),
         Command::Flush => flush::main(),
         Command::Relay { job, samples, lines } => {
             whyhung_slurm::live::relay(job, whyhung_slurm::live::Wish { samples, lines })?;

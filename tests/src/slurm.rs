@@ -42,10 +42,10 @@ impl Cluster {
         let (dir, place) = (root.path(), prefix.display());
         fs::set_permissions(dir, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
         fs::write(dir.join("plugstack"), format!("optional {place}/lib/whyhung/spank_whyhung.so\n")).unwrap();
-        let hooks = format!(
-            "Prolog={place}/sbin/whyhung-prolog\nEpilog={place}/sbin/whyhung-epilog\nUnkillableStepProgram={place}/sbin/whyhung-unkillable"
-        );
-        fs::write(dir.join("conf"), format!("{hooks}\n{}\n", setup.conf)).unwrap();
+        let hooks = [("Prolog=", "prolog"), ("Epilog=", "epilog"), ("UnkillableStepProgram=", "unkillable")];
+        let hooks = hooks.iter().filter(|(key, _)| !setup.conf.contains(key));
+        let hooks: String = hooks.map(|(key, program)| format!("{key}{place}/sbin/whyhung-{program}\n")).collect();
+        fs::write(dir.join("conf"), format!("{hooks}{}\n", setup.conf)).unwrap();
 
         let mut command = Command::new("env");
         if let Some(options) = setup.stallfs {

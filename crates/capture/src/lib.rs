@@ -30,6 +30,7 @@ mod syscall;
 pub mod tree;
 
 pub use look::Look;
+pub use memory::{MANY_DYING, dying_cgroups};
 pub use sampler::{owner_of, yama_obstacle};
 pub use supervisor::capture;
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use whyhung_snapshot::{Gap, Memory, Pressure};
 
 /// With more removed cgroups than this, some kernels take long over `memory.stat`, and cannot be interrupted.
-const MANY_DYING: u64 = 5_000;
+pub const MANY_DYING: u64 = 5_000;
 /// Version 1 shows "no limit" as a number near the largest.
 const NO_LIMIT: u64 = 1 << 62;
 
@@ -68,7 +68,7 @@ impl Cgroup {
     }
 
     pub fn read(&self, shared: bool) -> (Memory, Option<Gap>) {
-        let (usage_bytes, dying_cgroups) = (self.usage(), if shared { None } else { self.dying() });
+        let (usage_bytes, dying_cgroups) = (self.usage(), if shared { None } else { dying_cgroups(&self.path) });
         let too_many = dying_cgroups.filter(|count| *count > MANY_DYING);
         let gap = too_many.map(|count| Gap::new("memory by use", format!("the node holds {count} dying cgroups")));
         let swap = self.either("memory.memsw.usage_in_bytes", "memory.swap.current");
@@ -123,18 +123,17 @@ impl Cgroup {
             full_60s: average("full", "avg60=")?,
         })
     }
+}
 
-    fn dying(&self) -> Option<u64> {
-        let top = self.path.ancestors().take_while(|path| path.join("cgroup.procs").exists()).last()?;
-        if self.v1 {
-            let all = Directory::open("/proc".as_ref()).ok()?.text("cgroups").ok()?;
-            let all: u64 = value(&all, "memory")?.split('\t').nth(1)?.parse().ok()?;
-            Some(all.saturating_sub(subtree(top).len() as u64))
-        } else {
-            let stat = Directory::open(top).ok()?.head("cgroup.stat").ok()?;
-            number(&stat, "nr_dying_subsys_memory").or_else(|| number(&stat, "nr_dying_descendants"))
-        }
+/// How many removed memory cgroups the kernel still holds, in the hierarchy that `cgroup` is in.
+pub fn dying_cgroups(cgroup: &Path) -> Option<u64> {
+    let top = cgroup.ancestors().take_while(|path| path.join("cgroup.procs").exists()).last()?;
+    if let Ok(stat) = Directory::open(top).ok()?.head("cgroup.stat") {
+        return number(&stat, "nr_dying_subsys_memory").or_else(|| number(&stat, "nr_dying_descendants"));
     }
+    let all = Directory::open("/proc".as_ref()).ok()?.text("cgroups").ok()?;
+    let all: u64 = value(&all, "memory")?.split('\t').nth(1)?.parse().ok()?;
+    Some(all.saturating_sub(subtree(top).len() as u64))
 }
 
 #[cfg(test)]

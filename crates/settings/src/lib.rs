@@ -1,8 +1,10 @@
 //! The site's settings file.
 
+mod check;
 mod duration;
 mod values;
 
+pub use check::{Check, Status};
 pub use duration::{BadDuration, parse_duration};
 
 use serde::Deserialize;

@@ -9,6 +9,7 @@ mod allocation;
 mod cgroups;
 mod controller;
 mod delivery;
+pub mod doctor;
 pub mod hostlist;
 mod job;
 mod join;
