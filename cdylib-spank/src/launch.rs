@@ -57,15 +57,17 @@ fn socket_pair() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok(unsafe { (OwnedFd::from_raw_fd(ends[0]), OwnedFd::from_raw_fd(ends[1])) })
 }
 
-/// Forks, since `posix_spawn` would make slurmstepd wait for as long as the `exec` takes. slurmstepd reaps any child.
+/// `posix_spawn` would make slurmstepd wait for as long as the `exec` takes. And the new process is made slurmstepd's
+/// sibling, since slurmstepd sleeps for 100 ms whenever it reaps a child that is no task.
 fn start(program: &Path, socket: OwnedFd) -> io::Result<()> {
     let (path, command) = (CString::new(program.as_os_str().as_bytes())?, CString::new(JOIN_COMMAND)?);
     let conf = std::env::var_os("SLURM_CONF").map(|path| [b"SLURM_CONF=".to_vec(), path.into_vec()].concat());
     let conf = conf.map(CString::new).transpose()?;
     let arguments = [path.as_ptr(), command.as_ptr(), null()];
     let environment = [conf.as_ref().map_or(null(), |conf| conf.as_ptr()), null()];
-    // SAFETY: the child makes only async-signal-safe calls.
-    match unsafe { libc::fork() } {
+    // SAFETY: with no stack given this is a fork, and the new process makes only async-signal-safe calls.
+    match unsafe { libc::syscall(libc::SYS_clone, libc::CLONE_PARENT | libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize) }
+    {
         -1 => Err(io::Error::last_os_error()),
         0 => execute(socket.as_raw_fd(), &arguments, &environment),
         _ => Ok(()),

@@ -149,7 +149,9 @@ impl Cluster {
 
     /// Waits until `count` of the job's tasks have said `ready`.
     pub fn await_ready(&self, job: &str, count: usize) {
-        wait_until(&format!("{count} tasks of job {job}"), 150, || self.output(job).matches("ready").count() == count);
+        wait_until(&format!("{count} tasks of job {job}"), 100, || {
+            self.output(job).matches("ready\n").count() == count
+        });
     }
 
     /// One field of `scontrol show job`.

@@ -3,14 +3,19 @@
 use serde_json::Value;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use whyhung_snapshot::{Ending, store};
-use whyhung_tests::slurm::{Cluster, Setup, USER, groups_in, program, ranks_in, report_in, threads_in};
+use whyhung_snapshot::{Ending, Snapshot, store};
+use whyhung_tests::slurm::{Cluster, Setup, USER, program, ranks_in, report_in, threads_in};
 use whyhung_tests::{needs_root, output_of, wait_until, whyhung};
 
 fn assert_straggler(report: &Value, others: &[u32]) {
     assert_eq!(ranks_in(report, "MPI_Recv"), [1]);
     assert_eq!(ranks_in(report, "MPI_Allreduce"), others);
     assert_eq!(report["missing_nodes"], serde_json::json!([]));
+}
+
+fn snapshots_of(cluster: &Cluster, job: &str) -> Vec<Snapshot> {
+    let pack = fs::File::open(cluster.home().join(format!("whyhung-{job}/snapshots.json.zst"))).unwrap();
+    store::decode(pack).unwrap().map(Result::unwrap).collect()
 }
 
 #[test]
@@ -128,8 +133,7 @@ fn several_steps_at_once_are_in_one_report_with_how_their_tasks_ended() {
     cluster.as_user(&format!("scancel {job}"));
     let report = cluster.report(&job);
     assert_eq!([threads_in(&report, "flush_journal"), threads_in(&report, "TaskQueue::pop")], [1, 4]);
-    let snapshots = fs::File::open(cluster.home().join(format!("whyhung-{job}/snapshots.json.zst"))).unwrap();
-    let ended = store::decode(snapshots).unwrap().flat_map(|one| one.unwrap().ended);
+    let ended = snapshots_of(&cluster, &job).into_iter().flat_map(|one| one.ended);
     assert_eq!(
         ended.map(|task| (task.rank, task.ending)).collect::<Vec<_>>(),
         [(Some(1), Ending::Signal(libc::SIGBUS))]
@@ -283,8 +287,10 @@ fn the_owner_looks_at_a_running_job_on_all_its_nodes() {
     let waits = cluster.run_until_ready("-N2", &program("waits"));
     cluster.as_user(&format!("whyhung snap --job {waits}"));
     let report = cluster.report(&waits);
-    let frames = groups_in(&report, "in_epoll_wait")[0]["frames"].as_array().unwrap();
-    assert!(frames.iter().any(|frame| frame["kind"] == "kernel"), "{frames:#?}");
+    assert_eq!(threads_in(&report, "in_epoll_wait"), 1);
+    let threads =
+        snapshots_of(&cluster, &waits).into_iter().flat_map(|one| one.processes).flat_map(|process| process.threads);
+    assert!(threads.into_iter().any(|thread| thread.name == "epoll_wait" && thread.samples[0].kernel_stack.is_some()));
     assert!(!report["groups"].as_array().unwrap().iter().any(|group| group["process"] == "whyhung"));
     assert_eq!(cluster.output(&waits), "ready\n");
 
