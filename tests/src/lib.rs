@@ -2,6 +2,7 @@
 
 pub mod live;
 pub mod slurm;
+pub mod verdicts;
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -10,6 +10,8 @@ use whyhung_snapshot::{Process, Sample, State, Thread, Wait};
 const DISTURBANCE_US: u64 = 150;
 /// A thread that uses less of a CPU than this only wakes to look around.
 const DOZING_PERCENT: u64 = 10;
+/// The same for a thread that blocks, and wakes only when a timeout runs out.
+const BLOCKED_PERCENT: u64 = 2;
 /// A single sample shows a thread to be still if it has been blocked for this long.
 const LONE_SAMPLE_MS: u64 = 200;
 /// No allocation takes this long.
@@ -201,7 +203,9 @@ impl<'a> Seen<'a> {
         if !awake && ran_us.is_some_and(|us| us <= tolerance) || dozing {
             return Some(true);
         }
-        if self.activity.blocks_outright() {
+        // A loop whose counter is a global leaves its frames unchanged, but a thread that blocks uses no CPU.
+        let blocks = !awake && reading.roles.meets(Roles::of(&[Role::Condition, Role::Lock]));
+        if self.activity.blocks_outright() || blocks && cpu_percent(before, after) >= Some(BLOCKED_PERCENT) {
             return ran_us.map(|_| false);
         }
         if self.activity.is_in_kernel() {

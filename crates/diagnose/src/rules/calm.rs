@@ -23,10 +23,12 @@ pub fn describe<'a>(job: &'a Merged<'a>) -> Finding<'a> {
 
 fn progressing<'a>(job: &'a Merged<'a>, working: &[&'a Cohort]) -> Finding<'a> {
     let places = by_place(working);
+    let first = places[0][0];
+    let place = if first.activity() == Activity::Compute { job.at_site(first) } else { job.in_place(first) };
     let summary = match &places[..] {
-        [only] => format!("{} working{}.", job.subject(only).is(), job.at_site(only[0])),
-        _ => format!("{} working, most often{}.", job.subject(working).is(), job.at_site(places[0][0]))
-            .replace(", most often.", "."),
+        [only] => format!("{} working{}.", job.subject(only).is(), place),
+        _ if place.is_empty() => format!("{} working.", job.subject(working).is()),
+        _ => format!("{} working, most often{place}.", job.subject(working).is()),
     };
     let long_waits = job
         .all(|cohort| (waits::is_stuck(cohort) || cohort.activity().call().is_some()) && cohort.still_ms >= MINUTE_MS);

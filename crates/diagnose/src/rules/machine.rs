@@ -78,24 +78,18 @@ pub fn stuck_in_kernel<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
     });
     let owner =
         job.table.frame(first.stack, |reading| reading.kernel_call).and_then(|frame| frame.meaning.library.as_deref());
-    let storage = |kind: &str| match &mount {
-        Some(mount) => format!("on the {kind} mount {mount}"),
-        None => format!("on a {kind} mount"),
-    };
+    let storage =
+        |kind: &str| format!("on {kind}{}", mount.as_ref().map(|mount| format!(" at {mount}")).unwrap_or_default());
     let (class, fault, state) = match activity {
         Activity::CoreDump => (Class::CoreDump, Fault::Job, "held up by a core dump after a crash".into()),
-        Activity::Fuse => {
-            (Class::FuseHang, Fault::Filesystem, format!("stuck {}, whose daemon does not answer", storage("FUSE")))
-        }
+        Activity::Fuse => (
+            Class::FuseHang,
+            Fault::Filesystem,
+            format!("stuck {}, whose daemon does not answer", storage("a FUSE mount")),
+        ),
         Activity::NetworkFs => {
-            let kind = owner.filter(|owner| !owner.contains(' ')).unwrap_or("network");
-            (
-                Class::NetworkFsHang,
-                Fault::Filesystem,
-                format!("stuck {}, whose server does not answer", storage(kind))
-                    .replace("a NFS", "an NFS")
-                    .replace("a SMB", "an SMB"),
-            )
+            let kind = owner.unwrap_or("a network filesystem");
+            (Class::NetworkFsHang, Fault::Filesystem, format!("stuck {}, whose server does not answer", storage(kind)))
         }
         Activity::GpuDriver => {
             (Class::GpuDriverWedge, Fault::Node, format!("stuck inside {}", owner.unwrap_or("the GPU's driver")))
