@@ -45,7 +45,8 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
             (snapshots, std::path::absolute(args.out.unwrap_or(name))?)
         }
     };
-    let no_stacks = snapshots[0].gaps.iter().find(|gap| gap.what == "stacks").map(|gap| format!("no stacks: {}", gap.why));
+    let no_stacks =
+        snapshots[0].gaps.iter().find(|gap| gap.what == "stacks").map(|gap| format!("no stacks: {}", gap.why));
     let published = publish(&directory, snapshots);
     // The report is on disk, so a reader that has seen enough is no error.
     let _ = std::io::stdout().write_all(published.text.as_bytes());

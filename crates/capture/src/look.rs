@@ -20,7 +20,7 @@ pub struct Look {
 
 /// A hash of a frame's addresses and stack bytes, and one of each register that is known in it, or else zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FramePrint(pub u64, pub [u16; 7]);
+pub struct FramePrint(pub u64, pub [u16; whyhung_unwind::CALLEE_SAVED.len() + 1]);
 
 impl FramePrint {
     /// A stop shows registers that a read in place does not, so only those known both times are compared.

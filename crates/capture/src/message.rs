@@ -177,7 +177,7 @@ pub struct ThreadImage {
     pub unmoved: bool,
     pub entry: Option<Entry>,
     /// Of a thread that was stopped, in DWARF's order.
-    pub registers: Option<[u64; 17]>,
+    pub registers: Option<Vec<u64>>,
     pub blocked_signals: u64,
     /// The address of the copy, and where it lies in the bytes.
     pub stack: (u64, Range<usize>),

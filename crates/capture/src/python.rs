@@ -23,7 +23,7 @@ use whyhung_snapshot::{Frame, FrameKind};
 use whyhung_worker::Sender;
 
 /// Where glibc keeps a thread's id, from the address that is its `pthread_t`.
-const TID_IN_PTHREAD: u64 = 0x2d0;
+const TID_IN_PTHREAD: u64 = if cfg!(target_arch = "x86_64") { 0x2d0 } else { 0xd0 };
 const PAGE: usize = 4096;
 
 /// The mapping that holds CPython's code, in a process that has it.

@@ -28,8 +28,34 @@ pub fn parse(text: &str) -> Option<Entry> {
     Some(Entry { call, sp: next()?, pc: next()? })
 }
 
+/// The C library's constants, with a number for every call that is named here.
+#[allow(non_upper_case_globals)]
+pub mod numbers {
+    pub use libc::*;
+
+    /// Newer architectures have no number for the older calls, so each gets one that no thread shows.
+    #[cfg(target_arch = "aarch64")]
+    macro_rules! absent {
+        () => {};
+        ($first:ident $($rest:ident)*) => {
+            pub const $first: i64 = -([stringify!($first) $(, stringify!($rest))*].len() as i64);
+            absent!($($rest)*);
+        };
+    }
+    #[cfg(target_arch = "aarch64")]
+    absent! {
+        SYS_access SYS_chmod SYS_chown SYS_creat SYS_dup2 SYS_epoll_wait SYS_fork SYS_getdents SYS_lchown SYS_link
+        SYS_lstat SYS_mkdir SYS_open SYS_pause SYS_poll SYS_readlink SYS_rename SYS_rmdir SYS_select SYS_stat
+        SYS_symlink SYS_unlink SYS_vfork
+    }
+    #[cfg(target_arch = "aarch64")]
+    pub const SYS_renameat: i64 = 38;
+    #[cfg(target_arch = "aarch64")]
+    pub const SYS_sync_file_range: i64 = 84;
+}
+
 macro_rules! named {
-    ($($constant:ident)*) => { &[$((libc::$constant, stringify!($constant))),*] };
+    ($($constant:ident)*) => { &[$((numbers::$constant, stringify!($constant))),*] };
 }
 
 /// The calls in which a thread can spend a while.
@@ -68,7 +94,7 @@ mod tests {
     fn the_three_forms_are_told_apart() {
         assert_eq!(parse("running\n"), None);
         assert_eq!(parse("-1 0x10 0x20\n"), Some(Entry { call: None, sp: 16, pc: 32 }));
-        let call = parse("202 0x1 0x2 0x3 0x4 0x5 0x6 0x10 0x20\n").unwrap().call.unwrap();
+        let call = parse(&format!("{} 0x1 0x2 0x3 0x4 0x5 0x6 0x10 0x20\n", libc::SYS_futex)).unwrap().call.unwrap();
         assert_eq!((name(call.number), call.arguments), ("futex".into(), [1, 2, 3, 4, 5, 6]));
     }
 }

@@ -61,7 +61,7 @@ struct Family<'a> {
     lists_children: bool,
     all: OnceCell<Vec<u32>>,
     by_parent: Option<HashMap<u32, Vec<u32>>>,
-    threads_read: u64,
+    threads_read: usize,
 }
 
 impl Family<'_> {
@@ -80,14 +80,14 @@ impl Family<'_> {
     }
 
     fn children(&mut self, pid: u32) -> Vec<u32> {
-        const FEW_THREADS: u64 = 64;
+        const FEW_THREADS: usize = 64;
         if self.by_parent.is_none() {
             // The directory has a link for each thread.
-            self.threads_read +=
-                self.proc.entry(&format!("{pid}/task")).map_or(0, |threads| threads.st_nlink.saturating_sub(2));
-            if self.lists_children
-                && (self.threads_read <= FEW_THREADS || self.threads_read <= 2 * self.all().len() as u64)
-            {
+            self.threads_read += self
+                .proc
+                .entry(&format!("{pid}/task"))
+                .map_or(0, |threads| (threads.st_nlink as usize).saturating_sub(2));
+            if self.lists_children && (self.threads_read <= FEW_THREADS || self.threads_read <= 2 * self.all().len()) {
                 let Ok(threads) = self.proc.child(&format!("{pid}/task")) else { return Vec::new() };
                 let lists =
                     threads.numbers_in(".").into_iter().filter_map(|tid| threads.text(&format!("{tid}/children")).ok());

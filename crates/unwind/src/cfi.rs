@@ -3,8 +3,9 @@
 //! One library's `.eh_frame` can take tens of megabytes, of which a job's stacks touch a few hundred entries. So
 //! each entry is found through the file's own index and read alone.
 
+use crate::arch::{self, PC, RETURN_ADDRESS};
 use crate::elf::{Elf, damaged};
-use crate::registers::{PC, Registers};
+use crate::registers::Registers;
 use gimli::{BaseAddresses, CfaRule, EhFrame, EndianSlice, EvaluationResult, LittleEndian, RegisterRule};
 use gimli::{UnwindContext, UnwindExpression, UnwindSection, Value};
 use object::LittleEndian as LE;
@@ -24,6 +25,8 @@ pub struct Module {
 /// How to unwind from one instruction.
 pub(crate) struct Rule {
     pub function_start: u64,
+    #[cfg(target_arch = "aarch64")]
+    pub function_length: u64,
     pub signal_trampoline: bool,
     cfa: CfaRule<usize>,
     registers: Vec<(u16, RegisterRule<usize>)>,
@@ -75,12 +78,15 @@ impl Module {
         cie_pointer.copy_from_slice(&(fde_offset as u32 + 4).to_le_bytes());
         entry.append(&mut fde);
         let bases = BaseAddresses::default().set_eh_frame(fde_address.wrapping_sub(fde_offset as u64));
-        let section = EhFrame::new(&entry, LittleEndian);
+        let mut section = EhFrame::new(&entry, LittleEndian);
+        section.set_vendor(arch::VENDOR);
         let fde = section.fde_from_offset(&bases, fde_offset.into(), EhFrame::cie_from_offset).map_err(damaged)?;
         let mut context = UnwindContext::new();
         let row = fde.unwind_info_for_address(&section, &bases, &mut context, address).map_err(damaged)?;
         Ok(Rule {
             function_start: fde.initial_address(),
+            #[cfg(target_arch = "aarch64")]
+            function_length: fde.len(),
             signal_trampoline: fde.is_signal_trampoline(),
             cfa: row.cfa().clone(),
             registers: row.registers().map(|(register, rule)| (register.0, rule.clone())).collect(),
@@ -141,10 +147,38 @@ fn word(bytes: &[u8], at: usize) -> u32 {
 }
 
 impl Rule {
+    fn rule_of(&self, register: u16) -> Option<&RegisterRule<usize>> {
+        self.registers.iter().find(|(number, _)| *number == register).map(|(_, rule)| rule)
+    }
+
+    /// Whether the return address is still where the call left it.
+    pub fn is_leaf(&self) -> bool {
+        self.rule_of(RETURN_ADDRESS).is_none()
+    }
+
+    /// How far above the stack pointer the frame pointer is saved, in a frame of fixed size.
+    #[cfg(target_arch = "aarch64")]
+    pub fn frame_pointer_above_stack(&self) -> Option<u64> {
+        match (&self.cfa, self.rule_of(arch::FP)?) {
+            (CfaRule::RegisterAndOffset { register, offset }, RegisterRule::Offset(saved))
+                if register.0 == arch::SP =>
+            {
+                offset.checked_add(*saved)?.try_into().ok()
+            }
+            _ => None,
+        }
+    }
+
+    /// The frame as it was on entry, as far as a leaf has changed it.
+    pub fn unwound_leaf(&self, frame: &Registers, memory: Memory<'_>) -> Option<Registers> {
+        let mut linked = *frame;
+        linked.set(RETURN_ADDRESS, Some(0));
+        self.caller(&linked, memory).ok().flatten().filter(|_| self.is_leaf())
+    }
+
     /// The caller's registers, or `None` in a thread's first frame.
     pub fn caller(&self, frame: &Registers, memory: Memory<'_>) -> Result<Option<Registers>, Failure> {
-        let has_caller = |(number, rule): &(u16, _)| *number == PC && *rule != RegisterRule::Undefined;
-        if !self.registers.iter().any(has_caller) {
+        if self.rule_of(RETURN_ADDRESS) == Some(&RegisterRule::Undefined) {
             return Ok(None);
         }
         let known = |number: gimli::Register| frame.get(number.0).ok_or(Failure::UnknownRegister);
@@ -168,8 +202,15 @@ impl Rule {
                 RegisterRule::Constant(value) => Ok(*value),
                 RegisterRule::Undefined | RegisterRule::Architectural => Err(Failure::Corrupt),
             };
-            caller.set(*number, if *number == PC { Some(value?) } else { value.ok() });
+            caller.set(*number, if *number == RETURN_ADDRESS { Some(value?) } else { value.ok() });
         }
+        let return_address = match self.is_leaf() {
+            true if RETURN_ADDRESS == PC => Err(Failure::Corrupt),
+            true => known(gimli::Register(RETURN_ADDRESS)),
+            false => caller.get(RETURN_ADDRESS).ok_or(Failure::Corrupt),
+        }?;
+        caller.set(RETURN_ADDRESS, None);
+        caller.set(PC, Some(arch::code_address(return_address)));
         Ok(Some(caller))
     }
 

@@ -1,8 +1,9 @@
 //! The walk from a thread's registers to its first frame.
 
+use crate::arch::{self, FP};
 use crate::cfi::{Failure, Module};
 use crate::guess;
-use crate::registers::{FP, PC, Registers};
+use crate::registers::Registers;
 use std::rc::Rc;
 use whyhung_snapshot::StackEnd;
 
@@ -67,11 +68,15 @@ pub(crate) fn follow(mut step: Step, target: &mut impl Target, walk: &mut Walk, 
             _ => None,
         };
         step.signal_trampoline = rule.as_ref().is_some_and(|rule| rule.signal_trampoline);
+        let interrupted =
+            (rule.is_none() || step.signal_trampoline).then(|| arch::interrupted(&step.registers, target)).flatten();
+        step.signal_trampoline |= interrupted.is_some();
         walk.steps.push(step);
         let frame = &step.registers;
         let caller = match (&rule, &code) {
+            _ if interrupted.is_some() => Ok(interrupted),
             (Some(rule), _) => rule.caller(frame, &mut |address| target.word(address)),
-            (None, Code::None) => after_wild_call(frame, target).map(Some),
+            (None, Code::None) => arch::at_entry(frame, target).map(Some),
             (None, _) => {
                 clean_end = StackEnd::Guessed;
                 walk.lacked_register |= frame.get(FP).is_none();
@@ -105,24 +110,23 @@ pub(crate) fn follow(mut step: Step, target: &mut impl Target, walk: &mut Walk, 
     StackEnd::TooDeep
 }
 
-/// The frame has pushed nothing since it was called.
-fn after_wild_call(frame: &Registers, target: &mut impl Target) -> Result<Registers, Failure> {
-    let mut caller = frame.returning_to(frame.sp().wrapping_add(8));
-    caller.set(PC, Some(target.word(frame.sp()).ok_or(Failure::UnreadableMemory)?));
-    Ok(caller)
-}
-
 /// Code without unwind information is a leaf in assembly, or keeps a frame pointer as Go and the JVM do.
 fn without_rule(step: &Step, target: &mut impl Target) -> Option<Registers> {
     let frame = &step.registers;
     if step.exact
-        && let Ok(caller) = after_wild_call(frame, target)
-        && guess::call_before(caller.pc(), target).is_some()
+        && let Ok(caller) = arch::at_entry(frame, target)
+        && arch::call_before(caller.pc(), target).is_some()
     {
         return Some(caller);
     }
-    let pointer = frame.get(FP).filter(|pointer| *pointer >= frame.sp() && pointer % 8 == 0)?;
-    let mut caller = Registers::blocked(pointer.checked_add(16)?, target.word(pointer + 8)?, None);
-    caller.set(FP, target.word(pointer));
+    from_frame_record(frame.get(FP).filter(|pointer| *pointer >= frame.sp() && pointer % 8 == 0)?, target)
+}
+
+/// The caller of the function that saved the frame pointer and its return address at `record`.
+pub(crate) fn from_frame_record(record: u64, target: &mut impl Target) -> Option<Registers> {
+    let mut caller = Registers::blocked(0, arch::code_address(target.word(record.checked_add(8)?)?), None);
+    caller.set(FP, target.word(record));
+    let sp = arch::stack_pointer_above(record, &caller, target);
+    caller.set(arch::SP, Some(sp));
     (!matches!(target.code(caller.pc()), Code::None)).then_some(caller)
 }

@@ -66,6 +66,14 @@ impl Target for Process {
     }
 }
 
+/// A stopped thread at the top of the stack.
+fn stopped(pc: u64, others: u64) -> Registers {
+    let (sp, count) = if cfg!(target_arch = "x86_64") { (7, 17) } else { (31, 33) };
+    let mut all = vec![others; count];
+    (all[sp], all[count - 1]) = (STACK, pc);
+    Registers::all(&all)
+}
+
 /// Returns how many of the addresses have unwind rules, names and lines.
 fn read_all(bytes: Vec<u8>, code: &Range<u64>, stack: &[(u8, u64)]) -> [usize; 3] {
     let Ok(elf) = Elf::open(Box::new(bytes.clone())) else { return [0; 3] };
@@ -80,10 +88,8 @@ fn read_all(bytes: Vec<u8>, code: &Range<u64>, stack: &[(u8, u64)]) -> [usize; 3
     };
     let mut process = Process { module: module.clone(), stack: stack.iter().map(word).collect() };
     for &pc in &addresses {
-        let mut all = [process.word(STACK + pc % 64 * 8).unwrap_or(0); 17];
-        (all[7], all[16]) = (STACK, pc);
-        for registers in
-            [Registers::blocked(STACK, pc, None), Registers::all(all), Registers::blocked(all[0], pc, None)]
+        let other = process.word(STACK + pc % 64 * 8).unwrap_or(0);
+        for registers in [Registers::blocked(STACK, pc, None), stopped(pc, other), Registers::blocked(other, pc, None)]
         {
             assert!(walk(registers, &mut process).steps.len() <= MAX_FRAMES);
         }
@@ -108,9 +114,7 @@ fn the_samples_reach_every_parser() {
 #[test]
 fn a_frame_pointer_that_points_at_itself_ends_the_walk() {
     let module = Rc::new(Module::new(Elf::open(Box::new(SAMPLES[0].bytes.clone())).unwrap()));
-    let mut all = [STACK; 17];
-    all[16] = u64::MAX;
-    let walked = walk(Registers::all(all), &mut Process { module, stack: vec![STACK, 0x9001] });
+    let walked = walk(stopped(u64::MAX, STACK), &mut Process { module, stack: vec![STACK, 0x9001] });
     assert_eq!((walked.steps.len(), walked.end), (2, StackEnd::NoUnwindInfo));
 }
 

@@ -27,13 +27,11 @@ pub fn of(steps: &[Step], view: &mut View<'_>) -> Vec<FramePrint> {
                 }
             }
         }
-        let mut known = [0; 7];
-        for (slot, number) in known.iter_mut().zip(CALLEE_SAVED) {
-            *slot = registers.get(number).map_or(0, short);
-        }
         // A frame that was stopped between two calls may keep its loop's counter in any register.
-        known[6] =
-            (0..16).try_fold(0, |all: u64, number| Some(all.rotate_left(7) ^ registers.get(number)?)).map_or(0, short);
+        let all = registers.values().map(|values| values.iter().fold(0, |all: u64, value| all.rotate_left(7) ^ value));
+        let known = std::array::from_fn(|at| {
+            CALLEE_SAVED.get(at).map_or(all, |&number| registers.get(number)).map_or(0, short)
+        });
         prints.push(FramePrint(hasher.finish(), known));
     }
     prints

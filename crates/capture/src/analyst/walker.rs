@@ -83,7 +83,7 @@ impl<'a> Walker<'a> {
     fn walk_thread(&mut self, arrival: &Arrival, space: &Arc<Space>, thread: &ThreadImage) -> Option<ThreadWalk> {
         let tid = thread.tid;
         let in_place = || thread.entry.map(|at| Registers::blocked(at.sp, at.pc, at.call.map(|call| call.arguments)));
-        let Some(registers) = thread.registers.map(Registers::all).or_else(in_place) else {
+        let Some(registers) = thread.registers.as_deref().map(Registers::all).or_else(in_place) else {
             if thread.unmoved {
                 return self.last.get(&tid).map(|&(walk, depth)| ThreadWalk { unchanged: Some(depth), ..walk });
             }
@@ -212,14 +212,13 @@ impl View<'_> {
     /// The kernel stores a signal's number only for a handler that asks for it, and leaves stale bytes otherwise. But
     /// it blocks the signal while any handler runs, and stores the mask from before.
     fn signal(&mut self, context: u64) -> Option<i32> {
-        const OLD_MASK: u64 = 296;
-        const INFO: u64 = 304;
-        let newly_blocked = self.thread.blocked_signals & !self.word(context.checked_add(OLD_MASK)?)?;
+        let (old_mask, info) = whyhung_unwind::SIGNAL_MASK_AND_INFO;
+        let newly_blocked = self.thread.blocked_signals & !self.word(context.checked_add(old_mask)?)?;
         if newly_blocked.is_power_of_two() {
             return Some(newly_blocked.trailing_zeros() as i32 + 1);
         }
         // The number, and then an error number of zero.
-        let stored = self.word(context.checked_add(INFO)?).filter(|stored| (1..=64).contains(stored))?;
+        let stored = self.word(context.checked_add(info)?).filter(|stored| (1..=64).contains(stored))?;
         (newly_blocked == 0 || newly_blocked >> (stored - 1) & 1 == 1).then_some(stored as i32)
     }
 }

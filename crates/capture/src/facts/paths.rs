@@ -9,7 +9,6 @@ use std::path::{Component, Path, PathBuf};
 use whyhung_snapshot::{Mount, Wait};
 
 const MAX_LINKS: usize = 16;
-const PAGE: u64 = 4096;
 
 impl Finder<'_> {
     pub(super) fn path(&mut self, thread: &ThreadImage, directory: i32, address: u64) -> Option<FoundWait> {
@@ -34,9 +33,10 @@ impl Finder<'_> {
     pub(super) fn fault_on_code(&self, thread: &ThreadImage) -> Option<Wait> {
         let (maps, pc) = (self.subject.maps?, thread.entry?.pc);
         let mapping = maps.at(pc).filter(|mapping| mapping.file.inode != 0)?;
+        let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok()?? as u64;
         let present = self.subject.patiently(move |files| {
             let mut entry = [0; 8];
-            files.file("pagemap")?.read_exact_at(&mut entry, pc / PAGE * 8)?;
+            files.file("pagemap")?.read_exact_at(&mut entry, pc / page * 8)?;
             Ok(u64::from_le_bytes(entry) >> 63 == 1)
         });
         (!present.ok()?).then(|| self.on_path(&self.as_it_sees(maps.path(mapping))))

@@ -5,7 +5,7 @@ use super::Finder;
 use super::descriptors::can_wait;
 use crate::message::{FoundWait, ThreadImage};
 use crate::syscall::Call;
-use libc::*;
+use crate::syscall::numbers::*;
 use whyhung_snapshot::{State, Wait};
 
 impl Finder<'_> {
@@ -35,6 +35,8 @@ impl Finder<'_> {
                 let left = nanoseconds_at(c).zip(now).map(|(end, now)| end.saturating_sub(now.as_millis() as u64));
                 Some(FoundWait { remaining: true, ..Wait::Sleep { requested_ms: left }.into() })
             }
+            // Without descriptors or a timeout, it is how some architectures spell `pause`.
+            SYS_ppoll if b == 0 && c == 0 => None,
             SYS_poll => Some(self.poll(thread, a, b, milliseconds(c))),
             SYS_ppoll => Some(self.poll(thread, a, b, nanoseconds_at(c))),
             SYS_select => Some(self.select(thread, a as u32, [b, c, d], self.duration_ms(thread, e, 1000))),

@@ -31,8 +31,8 @@ pub fn stop_some(
         let was_running = seen.sample.state == Some(State::Running);
         match outcome {
             Ok(stopped) => {
-                image.registers = Some(stopped.registers);
-                image.stack = reader.copy_stack(whyhung_unwind::Registers::all(stopped.registers).sp());
+                image.stack = reader.copy_stack(whyhung_unwind::Registers::all(&stopped.registers).sp());
+                image.registers = Some(stopped.registers.clone());
                 if was_running {
                     seen.sample.syscall = stopped.syscall;
                 }

@@ -18,7 +18,7 @@ const MAX_STOP: Duration = Duration::from_millis(100);
 
 pub struct Stopped {
     /// In DWARF's order.
-    pub registers: [u64; 17],
+    pub registers: Vec<u64>,
     /// The call that it was in or had just made.
     pub syscall: Option<i64>,
     /// Dropping this lets the thread go on.
@@ -59,15 +59,12 @@ fn trace(tid: Pid, deadline: Instant, report: impl FnOnce(Result<Stopped, Errno>
         Ok(stopped) => stopped,
         Err(error) => return report(Err(error)),
     };
+    #[cfg(target_arch = "x86_64")]
     if status == (libc::PTRACE_EVENT_STOP << 8 | libc::SIGTRAP) {
         undo_interruption(tid, &at);
     }
-    let (hold, copied) = mpsc::channel();
-    let registers = [
-        at.rax, at.rdx, at.rcx, at.rbx, at.rsi, at.rdi, at.rbp, at.rsp, at.r8, at.r9, at.r10, at.r11, at.r12, at.r13,
-        at.r14, at.r15, at.rip,
-    ];
-    report(Ok(Stopped { registers, syscall: Some(at.orig_rax as i64).filter(|number| *number >= 0), _hold: hold }));
+    let ((hold, copied), (registers, syscall)) = (mpsc::channel(), registers_and_call(&at));
+    report(Ok(Stopped { registers, syscall, _hold: hold }));
     let _ = copied.recv_timeout(MAX_STOP);
     // A stop that is no ptrace event is a signal on its way to the thread, which must still get it.
     let signal = if status >> 8 == 0 { status } else { 0 };
@@ -96,9 +93,25 @@ fn wait_for_stop(tid: Pid, deadline: Instant) -> Result<i32, Errno> {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+fn registers_and_call(at: &libc::user_regs_struct) -> (Vec<u64>, Option<i64>) {
+    let registers = vec![
+        at.rax, at.rdx, at.rcx, at.rbx, at.rsi, at.rdi, at.rbp, at.rsp, at.r8, at.r9, at.r10, at.r11, at.r12, at.r13,
+        at.r14, at.r15, at.rip,
+    ];
+    (registers, Some(at.orig_rax as i64).filter(|number| *number >= 0))
+}
+
+/// The kernel forgets the call, and its first argument, before a thread stops.
+#[cfg(target_arch = "aarch64")]
+fn registers_and_call(at: &libc::user_regs_struct) -> (Vec<u64>, Option<i64>) {
+    ([&at.regs[..], &[at.sp, at.pc]].concat(), None)
+}
+
 /// A thread that was running may have entered a call just before the stop, and some calls fail with EINTR after any
 /// stop. They have done nothing by then, so they are marked as the kernel marks `poll`: to be made again, unless a
 /// signal handler runs first.
+#[cfg(target_arch = "x86_64")]
 fn undo_interruption(tid: Pid, at: &libc::user_regs_struct) {
     const ERESTARTNOHAND: i64 = 514;
     const USER_64_BIT_CODE: u64 = 0x33;

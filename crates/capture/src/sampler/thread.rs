@@ -171,6 +171,6 @@ pub fn inner_id(status: &str) -> Option<u32> {
 /// An ordinary sleep in one of these calls has one kernel stack, which says no more than the call's name. Printing it
 /// would double the cost of most threads.
 fn is_plain_wait(syscall: i64) -> bool {
-    use libc::{SYS_clock_nanosleep, SYS_epoll_pwait, SYS_epoll_wait, SYS_futex, SYS_nanosleep, SYS_pause};
+    use syscall::numbers::{SYS_clock_nanosleep, SYS_epoll_pwait, SYS_epoll_wait, SYS_futex, SYS_nanosleep, SYS_pause};
     [SYS_futex, SYS_pause, SYS_nanosleep, SYS_clock_nanosleep, SYS_epoll_wait, SYS_epoll_pwait].contains(&syscall)
 }
