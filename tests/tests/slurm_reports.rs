@@ -292,7 +292,7 @@ fn the_owner_looks_at_a_running_job_on_all_its_nodes() {
         snapshots_of(&cluster, &waits).into_iter().flat_map(|one| one.processes).flat_map(|process| process.threads);
     assert!(threads.into_iter().any(|thread| thread.name == "epoll_wait" && thread.samples[0].kernel_stack.is_some()));
     assert!(!report["groups"].as_array().unwrap().iter().any(|group| group["process"] == "whyhung"));
-    assert_eq!(cluster.output(&waits), "ready\n");
+    assert_eq!((cluster.output(&waits).as_str(), &report["gaps"]), ("ready\n", &serde_json::json!([])));
 
     let stranger = format!(
         "setpriv --reuid 65534 --regid 65534 --clear-groups whyhung slurm-relay {waits} 1 false | cut -d' ' -f2"

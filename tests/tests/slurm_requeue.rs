@@ -113,6 +113,23 @@ fn the_sites_mode_and_cap_apply() {
 }
 
 #[test]
+fn a_node_fault_is_requeued_elsewhere_if_there_is_an_elsewhere() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup { nodes: Some(3), ..Setup::default() });
+    let script = format!("hostname; {}", program("stuck/gpu_sync"));
+    let [moved, pinned, cornered] = ["--exclude=node3", "--nodelist=node1", "--exclude=node[2-3]"]
+        .map(|placement| cluster.run_until_ready(&format!("-t10 --whyhung-requeue {placement}"), &script));
+    assert_eq!(cluster.output(&moved), "node1\nready\n");
+    cluster
+        .as_root(&format!("for job in {moved} {pinned} {cornered}; do scontrol update JobId=$job EndTime=now+5; done"));
+    assert_not_requeued(&cluster, &pinned, &pinned, "requires the faulty node node1");
+    assert_not_requeued(&cluster, &cornered, &cornered, "no other node");
+    start_again_now(&cluster, &moved);
+    assert_eq!(cluster.field(&moved, "ExcNodeList"), "node[1,3]");
+    cluster.await_output(&moved, "node2\nready");
+}
+
+#[test]
 fn a_filesystem_fault_is_requeued_for_later() {
     needs_root!();
     let cluster = Cluster::start(&Setup { stallfs: Some(&["-t", "60"]), ..Setup::default() });

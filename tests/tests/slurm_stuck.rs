@@ -46,11 +46,10 @@ fn an_unkillable_job_drains_its_node_with_a_reason_that_names_the_mount() {
         text.contains(&format!("FUSE server of {mount}")) && !text.contains(&format!("Job {bystander} ")),
         "{text}"
     );
-    let from_login = cluster.as_root("whyhung stuck --spool $LAB_DIR/var");
-    assert!(
-        from_login.lines().any(|line| line.starts_with(&job) && line.contains("node1") && line.contains("fuse-hang")),
-        "{from_login}"
-    );
+    wait_until("the verdict on the login host", 20, || {
+        let listing = cluster.as_root("whyhung stuck --spool $LAB_DIR/var");
+        listing.lines().any(|line| line.starts_with(&job) && line.contains("node1") && line.contains("fuse-hang"))
+    });
 
     let reason = wait_for("our drain reason", 45, || {
         Some(drain_reason(&cluster, "node1")).filter(|reason| reason.contains(&mount))
@@ -102,17 +101,14 @@ fn a_process_that_is_stuck_in_its_exit_is_joined_with_the_look_before_the_kill()
     // It is healthy until the kill makes it close its file.
     let job = cluster.run_until_ready(
         "-w node1",
-        &format!("(cd {mount}; sleep 1; test -e .stall) & exec {} 7>{mount}/log", program("many")),
+        &format!("exec 7>{mount}/log; test -e {mount}/.stall; echo ready; exec sleep 600"),
     );
-    wait_until("the stall", 30, || {
-        cluster.on_node("node1", "grep -ls request_wait_answer /proc/[0-9]*/wchan; true").contains("wchan")
-    });
     cluster.as_user(&format!("scancel {job}"));
     let report = wait_for("the report on the survivor", 45, || {
         Some(cluster.report(&job)).filter(|report| report["trigger"] == "stuck-kill")
     });
     assert_eq!(report["verdict"]["class"], "fuse-hang");
-    assert!(threads_in(&report, "do_exit") > 0 && threads_in(&report, "block_forever") > 0, "{:#}", report["groups"]);
+    assert!(threads_in(&report, "do_exit") > 0 && threads_in(&report, "nanosleep") > 0, "{:#}", report["groups"]);
     wait_until("our drain reason", 30, || drain_reason(&cluster, "node1").contains(&mount));
 }
 
@@ -191,6 +187,7 @@ fn an_oom_kill_leaves_a_report_whoever_the_victim_is() {
         );
         assert!(report["memory"]["peak_bytes"].as_u64().unwrap() > 90 << 20);
         assert_eq!(report["requeue"]["recommended"], false);
+        assert!(report["verdict"]["evidence"].to_string().contains("anon-rss"), "{}", report["verdict"]);
     }
     assert_eq!(cluster.report(&rank)["verdict"]["ranks"], serde_json::json!([1]));
     for job in [&rank, &child] {

@@ -4,7 +4,6 @@ use crate::hostlist;
 use crate::job::RawPath;
 use crate::runtime::{self, Runtime};
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
 use std::{env, io};
 use whyhung_snapshot::Time;
 
@@ -16,9 +15,8 @@ pub struct Allocation {
     pub work_dir: Option<RawPath>,
     /// The first component of a heterogeneous job. The whole job reports under its id.
     pub het_leader: Option<u32>,
+    pub restart: Option<u32>,
     pub started: Time,
-    /// Where the job's part of the kernel's log begins.
-    pub started_after_boot: Duration,
     /// Slurm tells this from 23.02 on.
     pub ends: Option<Time>,
 }
@@ -35,8 +33,8 @@ impl Allocation {
             partition: env::var("SLURM_JOB_PARTITION").ok(),
             work_dir: env::var_os("SLURM_JOB_WORK_DIR").map(RawPath::from),
             het_leader: number("SLURM_HET_JOB_ID"),
+            restart: number("SLURM_JOB_RESTART_COUNT"),
             started: Time::now(),
-            started_after_boot: whyhung_wire::monotonic_now(),
             ends: number("SLURM_JOB_END_TIME").map(|seconds| Time(i64::from(seconds) * 1000)),
         }
     }

@@ -33,6 +33,8 @@ pub struct JobState {
     pub required_nodes: Vec<String>,
     pub excluded_nodes: Vec<String>,
     pub work_dir: String,
+    /// Slurm leaves some patterns, such as `%N`, as they are.
+    pub stderr: String,
 }
 
 impl JobState {
@@ -64,6 +66,8 @@ impl JobState {
         let text = |key| field(&fields, key).unwrap_or_default().to_owned();
         let number = |key| field(&fields, key)?.parse::<u32>().ok();
         let nodes = |key| field(&fields, key).and_then(hostlist::expand).unwrap_or_default();
+        let path =
+            |key| rest.lines().find_map(|line| line.trim_start().strip_prefix(key)).unwrap_or_default().to_owned();
         Some(Self {
             id: number("JobId")?,
             array: number("ArrayJobId").zip(number("ArrayTaskId")),
@@ -79,11 +83,8 @@ impl JobState {
             nodes: nodes("NodeList"),
             required_nodes: nodes("ReqNodeList"),
             excluded_nodes: nodes("ExcNodeList"),
-            work_dir: rest
-                .lines()
-                .find_map(|line| line.trim_start().strip_prefix("WorkDir="))
-                .unwrap_or_default()
-                .into(),
+            work_dir: path("WorkDir="),
+            stderr: path("StdErr="),
         })
     }
 }

@@ -11,6 +11,7 @@ pub use flush::{Flushed, flush};
 use crate::job::WatchedJob;
 use crate::log_error;
 use crate::look::Case;
+use crate::output::is_file;
 use crate::requeue::Outcome;
 use crate::runtime;
 use directory::{Place, Turn};
@@ -255,9 +256,6 @@ impl<'a> Delivery<'a> {
 
 /// Appends our one line to the job's error output. `written` is false for an array's task that gets no report.
 fn announce(job: &WatchedJob, report: &Report, written: &Result<bool, String>) -> Result<(), String> {
-    let Some(output) = job.output.as_ref().filter(|output| output.files().any(|file| file == &*output.stderr)) else {
-        return Ok(());
-    };
     let (verdict, dir) = (&report.verdict, job.report_directory(job.restart));
     let place = match written {
         Ok(true) => format!("Report: {}", dir.join(report_directory::TEXT).display()),
@@ -271,5 +269,11 @@ fn announce(job: &WatchedJob, report: &Report, written: &Result<bool, String>) -
     let action = report.requeue.action.as_ref().map(|action| format!(" The job was {action}.")).unwrap_or_default();
     let line =
         format!("whyhung: {} ({} confidence). {}{action} {place}", verdict.class, verdict.confidence, verdict.summary);
-    job.as_user(FILE_LIMIT, || job_output::append_line(&output.stderr, &line))
+    job.as_user(FILE_LIMIT, || {
+        // Only the node with the batch script has seen the file's name.
+        let ask =
+            || Ok::<_, std::io::Error>(job.controller.job(&job.whole_id().to_string())?.swap_remove(0).stderr.into());
+        let stderr = job.output.as_ref().map_or_else(ask, |output| Ok(output.stderr.clone()))?;
+        if is_file(&stderr) { job_output::append_line(&stderr, &line) } else { Ok(()) }
+    })
 }

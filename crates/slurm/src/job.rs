@@ -45,6 +45,8 @@ pub struct WatchedJob {
     pub allocation: Allocation,
     pub controller: Controller,
     pub cgroups: JobCgroups,
+    /// The first record of the kernel's log that is the job's. It is found at the first look.
+    pub log_start: Option<u64>,
     /// From `--whyhung-dir`.
     pub report_parent: Option<RawPath>,
     pub wants_requeue: bool,
@@ -67,6 +69,7 @@ impl WatchedJob {
             allocation,
             controller,
             cgroups: JobCgroups::default(),
+            log_start: None,
             report_parent: None,
             wants_requeue: false,
             has_batch: false,
@@ -88,7 +91,8 @@ impl WatchedJob {
         self.has_terminal |= !self.has_batch && step.has("SLURM_PTY_PORT");
         let known = |key| step.get(key).filter(|&number| number != NO_VAL);
         self.array = known("array").filter(|&array| array != 0).zip(known("array_task"));
-        self.restart = known("restart").unwrap_or(0);
+        // Slurm 22.05 tells a plugin 0, whatever the count is.
+        self.restart = self.allocation.restart.or(known("restart")).unwrap_or(0);
         self.name = step.get("SLURM_JOB_NAME");
         self.appends_output = step.bytes("SLURM_OPEN_MODE") == Some(b"a");
         if self.allocation.work_dir.is_none() {

@@ -1,43 +1,70 @@
 //! The kernel's log since the job began, less what concerns other users.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
-use std::time::Duration;
 use whyhung_snapshot::{KernelEvent, KernelEventKind, Snapshot};
 
 const MOST_EVENTS: usize = 200;
 
-/// The latest events after `since`, a time since boot.
-pub fn events(since: Duration) -> io::Result<Vec<KernelEvent>> {
-    let mut log = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg")?;
-    let (mut text, mut record) = (String::new(), [0; 8192]);
-    loop {
-        match log.read(&mut record) {
-            Ok(0) => break,
-            Ok(length) => text.extend(
-                message(&String::from_utf8_lossy(&record[..length]), since)
-                    .map(|line| [line, "\n"])
-                    .into_iter()
-                    .flatten(),
-            ),
-            // Old records were overwritten while we read.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-            Err(error) => return Err(error),
+/// A place in the log. Records are told apart by number, since the log's clock drifts from every other.
+pub struct Cursor(File);
+
+impl Cursor {
+    fn at_start() -> io::Result<Self> {
+        File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg").map(Self)
+    }
+
+    /// It reads nothing, so a healthy job does not pay for the log's length.
+    pub fn at_end() -> io::Result<Self> {
+        let mut cursor = Self::at_start()?;
+        cursor.0.seek(SeekFrom::End(0))?;
+        Ok(cursor)
+    }
+
+    /// The number of the record that follows, whether it has been written yet or not.
+    pub fn number(mut self) -> u64 {
+        let after_last = || Some(Self::at_start().ok()?.last()?.number + 1);
+        self.next().map(|record| record.number).or_else(after_last).unwrap_or(0)
+    }
+}
+
+pub struct Record {
+    number: u64,
+    /// `None` if a program wrote it, and not the kernel.
+    message: Option<String>,
+}
+
+impl Record {
+    /// From `priority,number,time,flags;message`.
+    fn parse(text: &str) -> Option<Self> {
+        let (header, message) = text.lines().next()?.split_once(';')?;
+        let mut numbers = header.split(',').map(|field| field.parse::<u64>().ok());
+        let is_kernels = numbers.next()?? < 8;
+        Some(Self { number: numbers.next()??, message: is_kernels.then(|| format!("{message}\n")) })
+    }
+}
+
+impl Iterator for Cursor {
+    type Item = Record;
+
+    fn next(&mut self) -> Option<Record> {
+        let mut text = [0; 8192];
+        match self.0.read(&mut text) {
+            // The log has wrapped round, and the next read gives the oldest record that is left.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.next(),
+            length => Record::parse(&String::from_utf8_lossy(&text[..length.ok()?])),
         }
     }
+}
+
+/// The latest events from record `first` on.
+pub fn events(first: u64) -> io::Result<Vec<KernelEvent>> {
+    let text: String =
+        Cursor::at_start()?.filter(|record| record.number >= first).filter_map(|record| record.message).collect();
     let mut events = if text.is_empty() { Vec::new() } else { whyhung_paste::kernel_events(&text) };
     events.drain(..events.len().saturating_sub(MOST_EVENTS));
     Ok(events)
-}
-
-/// A record is `priority,sequence,microseconds,flags;message`. A priority below 8 means that the kernel wrote it.
-fn message(record: &str, since: Duration) -> Option<&str> {
-    let (header, message) = record.lines().next()?.split_once(';')?;
-    let mut numbers = header.split(',').map(|field| field.parse::<u64>().ok());
-    let (priority, time) = (numbers.next()??, Duration::from_micros(numbers.nth(1)??));
-    (priority < 8 && time >= since).then_some(message)
 }
 
 /// What the job's owner may see: events about the job, and the bare fact of trouble that affects the whole node.
@@ -65,11 +92,10 @@ mod tests {
     use whyhung_snapshot::{EndedTask, Job, Memory};
 
     #[test]
-    fn only_the_kernels_own_records_since_the_start_count() {
-        let since = Duration::from_secs(5);
-        assert_eq!(message("3,10,6000000,-;nfs: a;b\n SUBSYSTEM=x\n", since), Some("nfs: a;b"));
-        assert_eq!(message("3,10,4000000,-;old\n", since), None);
-        assert_eq!(message("12,10,6000000,-;written by a program\n", since), None);
+    fn only_the_kernels_own_records_count() {
+        let parse = |text| Record::parse(text).map(|record| (record.number, record.message));
+        assert_eq!(parse("3,10,6000000,-;nfs: a;b\n SUBSYSTEM=x\n"), Some((10, Some("nfs: a;b\n".into()))));
+        assert_eq!(parse("12,11,6000000,-;written by a program\n"), Some((11, None)));
     }
 
     #[test]

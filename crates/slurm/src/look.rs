@@ -3,7 +3,8 @@
 use crate::job::WatchedJob;
 use crate::output::Seen;
 use crate::runtime::{self, Runtime};
-use crate::{kernel_log, log_error};
+use crate::{kernel_log, log_error, stuck};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use whyhung_capture::{MemoryCgroup, Request, Target};
@@ -75,7 +76,7 @@ impl Case {
     /// Calls `release` once the job's processes may die.
     pub fn look(&self, manner: Manner, release: impl FnOnce()) -> Snapshot {
         let start = Instant::now();
-        let since = self.job.allocation.started_after_boot;
+        let since = self.job.log_start.unwrap_or(u64::MAX);
         let log = Worker::spawn(Options::default(), |log| {
             log.send(&kernel_log::events(since).map_err(|error| error.to_string()))
         });
@@ -126,7 +127,15 @@ impl Case {
         };
         Request {
             user: Some(self.job.user.clone()),
-            daemons: self.daemons.clone(),
+            // A step that has `--whyhung=off` has not told us of its own.
+            daemons: self
+                .daemons
+                .iter()
+                .copied()
+                .chain(stuck::daemons_of(&self.job))
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
             memory_cgroup: cgroups.memory.clone().map(|directory| MemoryCgroup { directory, shared: false }),
             samples: manner.samples,
             lines: manner.lines,

@@ -22,13 +22,10 @@ pub struct Seen {
 }
 
 impl Output {
-    /// Each distinct one. `/dev/null` has nothing to tell or to lose.
+    /// Each distinct one.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         let stderr = Some(&*self.stderr).filter(|stderr| *stderr != &*self.stdout);
-        [Some(&*self.stdout), stderr]
-            .into_iter()
-            .flatten()
-            .filter(|path| path.is_absolute() && !path.starts_with("/dev"))
+        [Some(&*self.stdout), stderr].into_iter().flatten().filter(|path| is_file(path))
     }
 
     /// `None` if the output goes to no file.
@@ -83,6 +80,11 @@ impl Output {
     pub fn restore(&self, kept: &Self) -> io::Result<()> {
         kept.files().zip(self.files()).try_for_each(|(aside, path)| fs::rename(aside, path))
     }
+}
+
+/// `/dev/null` has nothing to tell or to lose.
+pub fn is_file(path: &Path) -> bool {
+    path.is_absolute() && (!path.starts_with("/dev") || path.starts_with("/dev/shm"))
 }
 
 fn is_notice(line: &str) -> bool {

@@ -89,7 +89,7 @@ pub fn review(case: &Case, cause: &Cause, hold: Duration, busy: Option<File>, re
 }
 
 /// Runs on the node that merges.
-fn conclude(case: &Case, cause: &Cause, mut delivery: Delivery<'_>, answer: Option<Answer>) {
+fn conclude(case: &Case, cause: &Cause, mut delivery: Delivery<'_>, answer: Option<Box<Answer>>) {
     let job = &case.job;
     let ending = answer.as_ref().map(|answer| answer.job.ending(job.restart));
     let first_to_see_end = !case.runtime.has(runtime::ENDED);
@@ -156,8 +156,8 @@ impl Answer {
 }
 
 enum Inquiry {
-    Asked(Worker<Result<Answer, String>>),
-    Answered(Result<Answer, String>),
+    Asked(Worker<Result<Box<Answer>, String>>),
+    Answered(Result<Box<Answer>, String>),
 }
 
 impl Inquiry {
@@ -171,7 +171,7 @@ impl Inquiry {
                 Some(Ok::<Vec<_>, std::io::Error>(steps)) => steps.concat(),
                 _ => vec![(String::new(), all_nodes)],
             };
-            Ok(Answer { job: components.swap_remove(0), steps })
+            Ok(Box::new(Answer { job: components.swap_remove(0), steps }))
         };
         let options = Options { user: Some(&job.user), ..Options::default() };
         Worker::spawn(options, |answer| answer.send(&ask().map_err(|error: std::io::Error| error.to_string())))
@@ -188,7 +188,7 @@ impl Inquiry {
         matches!(self, Self::Answered(Ok(answer)) if answer.job.ending(job.restart).is_none())
     }
 
-    fn answer(self, job: &WatchedJob) -> Option<Answer> {
+    fn answer(self, job: &WatchedJob) -> Option<Box<Answer>> {
         let answer = match self {
             Self::Answered(answer) => answer,
             Self::Asked(mut worker) => {

@@ -4,6 +4,7 @@ mod schedule;
 mod step;
 
 use crate::job::WatchedJob;
+use crate::kernel_log::Cursor;
 use crate::look::Case;
 use crate::output::{Output, Seen};
 use crate::review::{Cause, review};
@@ -49,6 +50,7 @@ pub struct Watcher {
     requests: Allowance,
     /// What the job's cgroups counted when last read.
     oom_count: u64,
+    log: Option<Cursor>,
     schedule: Schedule,
 }
 
@@ -88,6 +90,7 @@ impl Watcher {
             reviews: Allowance::new(Duration::from_secs(10)),
             requests: Allowance::new(Duration::from_secs(2)),
             oom_count: 0,
+            log: Cursor::at_end().ok(),
         }
     }
 
@@ -289,6 +292,10 @@ impl Watcher {
     fn errand(&mut self, keep: Option<i32>, work: impl FnOnce(&Case, PipeWriter)) -> Option<PipeReader> {
         self.case.event += 1;
         self.learn_cgroups();
+        if let Some(log) = self.log.take() {
+            self.case.job.log_start = Some(log.number());
+            self.record_job();
+        }
         let start = || {
             let (reader, writer) = io::pipe()?;
             let keep: Vec<_> = keep.into_iter().chain([writer.as_raw_fd()]).collect();
