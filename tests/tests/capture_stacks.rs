@@ -301,3 +301,21 @@ fn a_python_loop_around_one_native_call_is_told_from_a_stuck_call() {
         assert_eq!(same.count(), if is_stuck { samples.len() } else { 0 }, "{samples:?}");
     }
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn assembly_without_unwind_information_does_not_hide_its_callers() {
+    needs_snap!();
+    let snapshot = snap_built(
+        r#"echo '#include "common.h"
+           void kernel(void);
+           asm(".text; kernel: push %rbp; mov $1, %ebp; sub $30000, %rsp; 1: mov $34, %eax; syscall; jmp 1b; .size kernel, . - kernel");
+           FRAME void multiply(void) { kernel(); NO_TAIL_CALL(); }
+           int main() { say_ready(); multiply(); }' >p.c; cc -I$WORKLOADS -O2 -fno-omit-frame-pointer -o program p.c"#,
+    );
+    let sample = last(&snapshot.processes[0].threads[0]);
+    assert_eq!(
+        (&snapshot.functions_in(sample)[..3], sample.stack_end),
+        (&["kernel", "multiply", "main"][..], StackEnd::Guessed)
+    );
+}

@@ -108,6 +108,8 @@ fn search(file: &Elf, table: &Table, lookups: &[Lookup], names: &mut [Option<Str
     }
     for (index, (_, aliases)) in wanted.into_iter().zip(hits) {
         let aliases = aliases.into_iter().filter_map(|name| string(file, table.strings.checked_add(name.into())?));
+        // On Arm, `$x` and `$d` only mark where code and data begin.
+        let aliases = aliases.filter(|name| !name.starts_with('$'));
         // `MPI_Recv` before `PMPI_Recv`, and `free` before `__libc_free`.
         let plainest = aliases.min_by_key(|name| (name.bytes().take_while(|&byte| byte == b'_').count(), name.len()));
         names[index] = plainest.map(|name| readable(&name));

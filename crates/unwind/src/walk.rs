@@ -82,6 +82,9 @@ pub(crate) fn follow(mut step: Step, target: &mut impl Target, walk: &mut Walk, 
                 walk.lacked_register |= frame.get(FP).is_none();
                 match without_rule(&step, target) {
                     Some(caller) => Ok(Some(caller)),
+                    None if may_guess && walk.steps.len() == 1 && guess::past_assembly(target, walk) => {
+                        return StackEnd::Guessed;
+                    }
                     None => return StackEnd::NoUnwindInfo,
                 }
             }
