@@ -319,3 +319,12 @@ fn assembly_without_unwind_information_does_not_hide_its_callers() {
         (&["kernel", "multiply", "main"][..], StackEnd::Guessed)
     );
 }
+
+#[test]
+fn a_program_without_unwind_tables_is_followed_by_its_frame_pointers() {
+    needs_snap!();
+    let snapshot = snap_built("many -O1 -fno-omit-frame-pointer -fno-asynchronous-unwind-tables");
+    let main = &snapshot.processes[0].threads[0];
+    snapshot.assert_calls(main, &MANY_CALLS);
+    assert_eq!(snapshot.functions_in(last(main)).iter().filter(|function| function.starts_with("step_")).count(), 20);
+}

@@ -6,7 +6,7 @@
 use crate::arch::{self, FP};
 use crate::cfi::{Module, Rule};
 use crate::registers::Registers;
-use crate::walk::{Code, Step, Target, Walk, follow};
+use crate::walk::{Code, Step, Target, Walk, follow, from_frame_record};
 use whyhung_snapshot::StackEnd;
 
 /// How much a function may have taken with `alloca` or for alignment.
@@ -54,26 +54,38 @@ pub(crate) fn complete(module: &Module, address: u64, rule: &Rule, target: &mut 
     false
 }
 
-/// Finishes `walk`, whose only frame has neither unwind information nor a frame pointer, like OpenBLAS's kernels.
-pub(crate) fn past_assembly(target: &mut impl Target, walk: &mut Walk) -> bool {
-    let Some(&step) = walk.steps.last() else { return false };
-    let (sp, pc, mut walks) = (step.registers.sp(), step.registers.pc(), 0);
-    for slot in (sp..sp.saturating_add(SEARCH_BYTES)).step_by(8) {
-        let Ok(caller) = arch::at_entry(&Registers::blocked(slot, pc, None), target) else { break };
-        let lacks_rule = |code| matches!(code, Code::InModule { module, address } if module.rule(address).is_none());
-        let fits = match arch::call_before(caller.pc(), target) {
-            Some(Call::Direct(callee)) => {
-                callee <= pc && lacks_rule(target.code(callee)) || arch::is_stub(callee, target)
+/// Finishes `walk`, whose last frame has no unwind information and no usable frame pointer. It may keep one that only a
+/// stop would show, or be assembly that keeps none, like OpenBLAS's kernels.
+pub(crate) fn without_rule(target: &mut impl Target, walk: &mut Walk) -> bool {
+    const LONGEST_FUNCTION: u64 = 1 << 20;
+    let Some(&Step { registers: frame, .. }) = walk.steps.last() else { return false };
+    let (innermost, mut walks) = (walk.steps.len() == 1, 0);
+    for slot in (frame.sp()..frame.sp().saturating_add(SEARCH_BYTES)).step_by(8) {
+        let Some(word) = target.word(slot).filter(|_| walks < MAX_WALKS) else { break };
+        let in_record = (frame.get(FP).is_none() && word > slot).then(|| from_frame_record(slot, target)).flatten();
+        let alone =
+            innermost.then(|| arch::at_entry(&Registers::blocked(slot, frame.pc(), None), target).ok()).flatten();
+        for (caller, may_guess) in [(in_record, false), (alone, true)] {
+            let Some(caller) = caller else { continue };
+            let fits = match arch::call_before(caller.pc(), target) {
+                Some(Call::Direct(callee)) => {
+                    frame.pc().wrapping_sub(callee) < LONGEST_FUNCTION && lacks_rule(callee, target)
+                        || arch::is_stub(callee, target)
+                }
+                Some(Call::Indirect) => true,
+                None => false,
+            };
+            walks += usize::from(fits);
+            if fits && leads_to_the_end(&[caller], may_guess, target, walk) {
+                return true;
             }
-            Some(Call::Indirect) => true,
-            None => false,
-        };
-        walks += usize::from(fits);
-        if walks > MAX_WALKS || fits && leads_to_the_end(&[caller], true, target, walk) {
-            return walks <= MAX_WALKS;
         }
     }
     false
+}
+
+fn lacks_rule(address: u64, target: &mut impl Target) -> bool {
+    matches!(target.code(address), Code::InModule { module, address } if module.rule(address).is_none())
 }
 
 /// Walks on from the last of `callers`, and keeps the frames only if so.
@@ -82,7 +94,7 @@ fn leads_to_the_end(callers: &[Registers], may_guess: bool, target: &mut impl Ta
     walk.steps.extend(callers.iter().map(|&registers| Step { registers, exact: false, signal_trampoline: false }));
     let Some(caller) = walk.steps.pop() else { return false };
     let end = follow(caller, target, walk, may_guess);
-    let ended = matches!(end, StackEnd::Complete | StackEnd::TooDeep) || may_guess && end == StackEnd::Guessed;
+    let ended = matches!(end, StackEnd::Complete | StackEnd::Guessed | StackEnd::TooDeep);
     walk.steps.truncate(if ended { usize::MAX } else { depth });
     ended
 }

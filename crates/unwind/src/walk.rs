@@ -80,9 +80,9 @@ pub(crate) fn follow(mut step: Step, target: &mut impl Target, walk: &mut Walk, 
             (None, _) => {
                 clean_end = StackEnd::Guessed;
                 walk.lacked_register |= frame.get(FP).is_none();
-                match without_rule(&step, target) {
+                match by_convention(&step, target) {
                     Some(caller) => Ok(Some(caller)),
-                    None if may_guess && walk.steps.len() == 1 && guess::past_assembly(target, walk) => {
+                    None if may_guess && guess::without_rule(target, walk) => {
                         return StackEnd::Guessed;
                     }
                     None => return StackEnd::NoUnwindInfo,
@@ -114,7 +114,7 @@ pub(crate) fn follow(mut step: Step, target: &mut impl Target, walk: &mut Walk, 
 }
 
 /// Code without unwind information is a leaf in assembly, or keeps a frame pointer as Go and the JVM do.
-fn without_rule(step: &Step, target: &mut impl Target) -> Option<Registers> {
+fn by_convention(step: &Step, target: &mut impl Target) -> Option<Registers> {
     let frame = &step.registers;
     if step.exact
         && let Ok(caller) = arch::at_entry(frame, target)

@@ -173,7 +173,12 @@ impl Tracked {
         for tids in tids.chunks(THREADS_PER_IMAGE) {
             reader.copies.slot = shared.plan.shelf.as_ref().filter(|_| memory.is_some()).and_then(Shelf::claim);
             let mut threads: Vec<_> = tids.iter().filter_map(|tid| reader.read(*tid, before.remove(tid))).collect();
-            if memory.is_some() && !watch.given_up() && !shared.over.load(Ordering::Relaxed) {
+            // Older kernels cut a core dump short when its thread is interrupted.
+            let may_stop = memory.is_some() && !sample.process.dumping_core && !sample.process.exiting;
+            let in_time = Instant::now() < shared.plan.request.hold_until && !shared.over.load(Ordering::Relaxed);
+            if may_stop && !in_time && threads.iter().any(|(_, thread)| thread.state == Some(State::Running)) {
+                report("some stacks", "the job could not be held any longer");
+            } else if may_stop && in_time && !watch.given_up() {
                 let deadline = shared.plan.request.hold_until.min(Instant::now() + STOP_LIMIT);
                 for why in running::stop_some(&mut reader, &mut threads, round, deadline, sample.process.tracer) {
                     report("the stack of a running thread", &why);
