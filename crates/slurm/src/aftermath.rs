@@ -8,7 +8,6 @@ use crate::{cgroups, detached, log_error, stuck};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
-use whyhung_capture::cgroup;
 use whyhung_settings::Settings;
 use whyhung_snapshot::{Time, Trigger, text};
 use whyhung_worker::Options;
@@ -17,16 +16,17 @@ use whyhung_worker::Options;
 /// come before dependent jobs see a failure.
 const REPORT_WAIT: Duration = Duration::from_secs(5);
 const REQUEUE_WAIT: Duration = Duration::from_secs(45);
+const SLOW_DEATH: Duration = Duration::from_secs(1);
 const SLURMS_REASON: &str = "Kill task failed";
 
 pub fn epilog(id: u32) -> io::Result<()> {
     let runtime = Runtime::of(id);
     let job: Option<WatchedJob> = runtime.read(runtime::JOB);
-    let has_survivors =
-        |job: &&WatchedJob| job.cgroups.processes.as_deref().is_some_and(|dir| !cgroup::pids(dir).is_empty());
-    // Slurm's own processes may take a moment longer to go.
-    let survived =
-        job.as_ref().filter(has_survivors).filter(|job| !runtime.has(runtime::STUCK) && stuck::survivors(job));
+    // A process that is merely slow to die gets a moment.
+    let all_gone = |job: &WatchedJob| {
+        retry(Instant::now() + SLOW_DEATH, || (job.members().uid != Some(job.user.uid)).then_some(()))
+    };
+    let survived = job.as_ref().filter(|job| !runtime.has(runtime::STUCK) && all_gone(job).is_none());
     let outcome = survived.map_or(Ok(()), |job| review_survivors(&runtime, job));
     if runtime.is_busy() {
         let settings = Settings::load().unwrap_or_default();

@@ -3,6 +3,7 @@
 use crate::allocation::Allocation;
 use crate::cgroups::JobCgroups;
 use crate::controller::Controller;
+use crate::members::Members;
 use crate::output::Output;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::ffi::OsString;
@@ -108,6 +109,10 @@ impl WatchedJob {
     /// Whether this is the node that speaks for the job.
     pub fn leads(&self) -> bool {
         self.has_batch || self.allocation.is_first_node && self.whole_id() == self.id
+    }
+
+    pub fn members(&self) -> Members {
+        self.cgroups.processes.as_deref().map(Members::of).unwrap_or_default()
     }
 
     /// The id that the controller knows the whole job by.

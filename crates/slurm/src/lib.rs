@@ -17,6 +17,7 @@ mod kernel_log;
 pub mod live;
 pub mod locate;
 mod look;
+mod members;
 mod output;
 mod requeue;
 mod review;

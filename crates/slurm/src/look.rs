@@ -3,7 +3,7 @@
 use crate::job::WatchedJob;
 use crate::output::Seen;
 use crate::runtime::{self, Runtime};
-use crate::{kernel_log, log_error, stuck};
+use crate::{kernel_log, log_error};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -132,7 +132,7 @@ impl Case {
                 .daemons
                 .iter()
                 .copied()
-                .chain(stuck::daemons_of(&self.job))
+                .chain(self.job.members().daemons)
                 .collect::<BTreeSet<_>>()
                 .into_iter()
                 .collect(),

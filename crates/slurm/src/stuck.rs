@@ -5,12 +5,13 @@ use crate::cgroups::is_named;
 use crate::controller::Controller;
 use crate::hostlist;
 use crate::job::WatchedJob;
+use crate::members::Members;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use whyhung_capture::{Request, Target, cgroup};
+use whyhung_capture::{Request, Target};
 use whyhung_deliver::{report_directory, spool};
 use whyhung_report::Class;
 use whyhung_snapshot::{Mount, Process, Snapshot, State, Time, Trigger, Wait};
@@ -164,39 +165,7 @@ fn job_homes() -> Vec<PathBuf> {
     v1.flat_map(|root| children(&root).into_iter().chain([root.join("none")])).chain(v2).collect()
 }
 
-struct Members {
-    job: String,
-    processes: Vec<u32>,
-    daemons: Vec<u32>,
-    uid: Option<u32>,
-}
-
 impl Members {
-    fn of(dir: &Path) -> Self {
-        let name = dir.file_name().unwrap_or_default().to_string_lossy();
-        let mut members =
-            Self { job: name.trim_start_matches("job_").into(), processes: vec![], daemons: vec![], uid: None };
-        for pid in cgroup::pids(dir) {
-            // Unlike the command line, this file needs no lock that a stuck process could hold.
-            let status =
-                String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).unwrap_or_default()).into_owned();
-            let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
-            match (field("Name:"), field("Uid:").and_then(|uid| uid.parse().ok())) {
-                (Some(name), Some(0)) if name.starts_with("slurmstepd") => members.daemons.push(pid),
-                (Some("sleep"), Some(0))
-                    if field("PPid:")
-                        .and_then(|pid| pid.parse().ok())
-                        .is_some_and(|parent| members.daemons.contains(&parent)) => {}
-                (_, Some(uid)) => {
-                    members.processes.push(pid);
-                    members.uid.get_or_insert(uid);
-                }
-                _ => {}
-            }
-        }
-        members
-    }
-
     fn judge(&self, all: &Snapshot, queue: Option<&[Queued]>) -> Option<StuckJob> {
         let ours = |process: &&Process| self.processes.contains(&process.pid) || self.daemons.contains(&process.pid);
         let processes: Vec<_> = all.processes.iter().filter(ours).cloned().collect();
@@ -290,24 +259,9 @@ fn remedy(class: Class, mount: Option<&Mount>) -> String {
     }
 }
 
-fn members(job: &WatchedJob) -> Option<Members> {
-    job.cgroups.processes.as_deref().map(Members::of)
-}
-
-pub(crate) fn survivors(job: &WatchedJob) -> bool {
-    let lasting = crate::runtime::retry(Instant::now() + Duration::from_millis(SLOW_DEATH_MS), || {
-        members(job)?.processes.is_empty().then_some(())
-    });
-    lasting.is_none()
-}
-
-pub(crate) fn daemons_of(job: &WatchedJob) -> Vec<u32> {
-    members(job).map(|members| members.daemons).unwrap_or_default()
-}
-
 /// What is stuck, on which mount and since when. Every user can read a node's reason, so it names no file.
 pub(crate) fn cause_for_drain(job: &WatchedJob) -> Option<String> {
-    let members = members(job)?;
+    let members = job.members();
     let stuck = members.judge(&look(std::slice::from_ref(&members)), Some(&[]))?;
     let process = stuck.processes.first()?;
     let recalled = || {
