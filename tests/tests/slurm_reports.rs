@@ -290,7 +290,7 @@ fn the_owner_looks_at_a_running_job_on_all_its_nodes() {
     assert_eq!(threads_in(&report, "in_epoll_wait"), 1);
     let threads =
         snapshots_of(&cluster, &waits).into_iter().flat_map(|one| one.processes).flat_map(|process| process.threads);
-    assert!(threads.into_iter().any(|thread| thread.name == "epoll_wait" && thread.samples[0].kernel_stack.is_some()));
+    assert!(threads.into_iter().any(|thread| thread.name == "read" && thread.samples[0].kernel_stack.is_some()));
     assert!(!report["groups"].as_array().unwrap().iter().any(|group| group["process"] == "whyhung"));
     assert_eq!((cluster.output(&waits).as_str(), &report["gaps"]), ("ready\n", &serde_json::json!([])));
 

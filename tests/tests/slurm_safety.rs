@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 use whyhung_tests::slurm::{Cluster, Setup, program, ranks_in, report_in, threads_in};
-use whyhung_tests::{needs_root, output_of, prefix, scratch, wait_for, wait_until, workload};
+use whyhung_tests::{checkout, needs_root, output_of, prefix, scratch, wait_for, wait_until, workload};
 
 fn assert_no_trace(cluster: &Cluster) {
     cluster.await_clean();
@@ -68,10 +68,19 @@ fn a_handler_gets_its_signal_and_its_grace_time() {
 fn killing_one_step_leaves_the_others_undisturbed_and_the_gate_armed() {
     needs_root!();
     let cluster = Cluster::start(&Setup::default());
-    let step = |node, name| format!("srun -N1 -n1 -w {node} --overlap -J {name} {} &\n", program(name));
+    // Unoptimised, so that only a stop would show all that the walk needs.
+    let source = checkout().join("tests/workloads/waits.c");
+    output_of(Command::new("cc").args(["-O0", "-pthread", "-o"]).arg(cluster.home().join("waits")).arg(source));
+    let step = |node, program: &str| format!("srun -N1 -n1 -w {node} --overlap {program} &\n");
     let job = cluster.submit(
         "-N2",
-        &[step("node1", "waits"), step("node1", "abba"), step("node2", "free_hang"), "wait".into()].concat(),
+        &[
+            step("node1", "./waits"),
+            step("node1", &program("abba")),
+            step("node2", &program("free_hang")),
+            "wait".into(),
+        ]
+        .concat(),
     );
     cluster.await_ready(&job, 3);
     let kill_step = |name| cluster.as_user(&format!("scancel $(squeue -hs -o '%i %j' | sed -n 's/ {name}$//p')"));

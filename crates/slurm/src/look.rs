@@ -39,7 +39,9 @@ pub struct Case {
 pub struct Manner {
     pub trigger: Trigger,
     pub hold: Duration,
-    /// The kill follows.
+    /// A kill follows, of one step or of all.
+    pub before_kill: bool,
+    /// The whole job is known to be ending, so even a blocked thread may be stopped.
     pub ending: bool,
     pub samples: u32,
     pub lines: bool,
@@ -48,7 +50,7 @@ pub struct Manner {
 impl Manner {
     /// For a job that runs on, and that nothing holds up meanwhile.
     pub fn unhurried(trigger: Trigger) -> Self {
-        Self { trigger, hold: Duration::from_secs(3), ending: false, samples: 3, lines: true }
+        Self { trigger, hold: Duration::from_secs(3), before_kill: false, ending: false, samples: 3, lines: true }
     }
 }
 
@@ -87,7 +89,7 @@ impl Case {
 
         let mut share = None;
         let captured = whyhung_capture::capture(self.request(manner, start), || {
-            if manner.ending {
+            if manner.before_kill {
                 std::thread::sleep(SHORTEST_HOLD.min(manner.hold).saturating_sub(start.elapsed()));
             }
             release();
@@ -97,7 +99,7 @@ impl Case {
         });
         drop(share);
         // A recent look is worth less than the one before it, which gives a minute of observation.
-        if manner.ending || self.runtime.age(runtime::LOOK).is_none_or(|age| age > Duration::from_secs(55)) {
+        if manner.before_kill || self.runtime.age(runtime::LOOK).is_none_or(|age| age > Duration::from_secs(55)) {
             let _ = self.runtime.write(runtime::LOOK, &captured.look);
         }
 
@@ -113,7 +115,7 @@ impl Case {
             Ok(events) => snapshot.kernel_events = kernel_log::for_owner(events, &snapshot),
             Err(why) => snapshot.gaps.push(Gap::new("the kernel's log", why)),
         }
-        if snapshot.processes.is_empty() && !snapshot.gaps.is_empty() && manner.ending {
+        if snapshot.processes.is_empty() && !snapshot.gaps.is_empty() && manner.before_kill {
             log_error(self.job.label(), "no process was captured", &snapshot.gaps[0].why);
         }
         snapshot

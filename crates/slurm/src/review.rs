@@ -39,7 +39,7 @@ pub fn review(case: &Case, cause: &Cause, hold: Duration, busy: Option<File>, re
         false => Role::Member,
     };
     let (role, snapshot, inquiry) = match *cause {
-        Cause::Kill { first_of_step, script_ended, .. } => {
+        Cause::Kill { ref step, first_of_step, script_ended } => {
             let role = role(first_of_step);
             // Asked now, because the controller forgets a step as soon as it is dead.
             let mut inquiry = role.is_prompt().then(|| Inquiry::start(job));
@@ -47,7 +47,8 @@ pub fn review(case: &Case, cause: &Cause, hold: Duration, busy: Option<File>, re
                 release(false);
                 case.blank(Trigger::Signal, Time::now())
             } else {
-                let manner = Manner { hold, ending: true, ..Manner::unhurried(Trigger::Signal) };
+                let manner =
+                    Manner { hold, before_kill: true, ending: step == "batch", ..Manner::unhurried(Trigger::Signal) };
                 case.look(manner, || release(inquiry.as_mut().is_some_and(|inquiry| inquiry.says_running(job))))
             };
             (role, snapshot, inquiry)
