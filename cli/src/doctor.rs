@@ -6,7 +6,7 @@ use nix::sys::statfs::{self, statfs};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
-use whyhung_capture::{MANY_DYING, cgroup, dying_cgroups};
+use whyhung_capture::{MANY_DYING, dying_cgroups};
 use whyhung_deliver::spool;
 use whyhung_report::Knowledge;
 use whyhung_settings::{Check, Settings, Status};
@@ -76,10 +76,11 @@ fn yama() -> Check {
 
 fn memory_cgroups() -> Check {
     const NAME: &str = "memory cgroups";
-    let Ok(own) = cgroup::of_process(std::process::id(), "memory") else {
+    let roots = ["/sys/fs/cgroup/memory", "/sys/fs/cgroup"].map(Path::new);
+    let Some(root) = roots.into_iter().find(|root| root.join("cgroup.procs").exists()) else {
         return Check::warning(NAME, "none is mounted, so reports have no memory figures", "mount /sys/fs/cgroup");
     };
-    match dying_cgroups(&own) {
+    match dying_cgroups(root) {
         Some(dying) if dying > MANY_DYING => Check::warning(
             NAME,
             format!(

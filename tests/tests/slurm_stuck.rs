@@ -66,7 +66,10 @@ fn an_unkillable_job_drains_its_node_with_a_reason_that_names_the_mount() {
         (&"fuse-hang".into(), &mount.as_str().into())
     );
     cluster.await_end(&other);
-    assert_eq!(drain_reason(&cluster, "node2"), "new DIMM on Friday\n");
+    wait_until("both reasons", 30, || {
+        drain_reason(&cluster, "node2").starts_with(&format!("new DIMM on Friday; Kill task failed: job {other}: "))
+    });
+    assert_eq!(cluster.output(&job).matches("whyhung: ").count(), 1);
 
     cluster.as_root("kill -STOP $(cat $LAB_DIR/state/slurmctld.pid)");
     assert_eq!(stuck_on(&cluster, "node1", &job)["processes"][0]["mount"]["source"], "deadserver:/export");

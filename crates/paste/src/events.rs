@@ -32,7 +32,7 @@ static MESSAGES: [Message; 11] = [
     message!(
         OomKill,
         "Killed",
-        r"(?:(?:Memory cgroup o|O)ut of memory[^:]*: )?Killed process (?<pid>[0-9]+),? (?:UID [0-9]+, )?\((?<process>.{1,32}?)\),? total-vm:[0-9]+kB(?:,? [a-zA-Z-]+:[0-9]+kB)*"
+        r"(?:(?:Memory cgroup o|O)ut of memory[^:]*: )?Killed process (?<pid>[0-9]+),? (?:UID [0-9]+, )?\((?<process>.{1,32}?)\),? total-vm:[0-9]+kB(?:,? [a-zA-Z-]+:[0-9]+kB|,? UID:[0-9]+)*"
     ),
     message!(
         Segfault,

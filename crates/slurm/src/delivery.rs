@@ -191,7 +191,10 @@ impl<'a> Delivery<'a> {
     pub fn publish(&mut self, merged: Merged, outcome: &Outcome, repeats: bool) {
         let (job, report) = (&self.case.job, &merged.report);
         let finding = Finding::from(&report.verdict);
-        let is_news = !(repeats || self.is_late()) || merged.stored_class != Some(finding.class);
+        let changed = merged.stored_class != Some(finding.class);
+        let is_news = changed || !(repeats || self.is_late());
+        // That the kill is stuck is news to the administrator. The owner has had the verdict.
+        let owner_knows = !is_news || !changed && self.snapshot.trigger == Trigger::StuckKill;
         self.record.whole_job = Some(finding.clone());
         self.record.requeued = outcome.requeued;
         let _ = self
@@ -216,7 +219,7 @@ impl<'a> Delivery<'a> {
                 )
                 .notice();
         }
-        let announced = !is_news
+        let announced = owner_knows
             || announce(&job, report, &written)
                 .inspect_err(|why| self.log_error("the job's output lacks our line", why))
                 .is_ok();

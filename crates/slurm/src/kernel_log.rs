@@ -72,13 +72,13 @@ pub fn for_owner(events: Vec<KernelEvent>, snapshot: &Snapshot) -> Vec<KernelEve
     let threads = snapshot.processes.iter().flat_map(|process| &process.threads).map(|thread| thread.tid);
     let ours: std::collections::HashSet<_> = threads.chain(snapshot.ended.iter().filter_map(|task| task.pid)).collect();
     // A victim that was no task of Slurm's is gone without a trace, but the line names its user.
-    let owner = snapshot.job.uid.map(|uid| format!(" UID:{uid} "));
+    let owner = snapshot.job.uid.map(|uid| format!("UID:{uid}"));
     let job_lost_one = snapshot.memory.as_ref().is_some_and(|memory| memory.oom_kills > Some(0));
     let visible = |event: KernelEvent| match event.kind {
         _ if event.pid.is_some_and(|pid| ours.contains(&pid)) => Some(event),
-        KernelEventKind::OomKill => {
-            Some(event).filter(|event| job_lost_one && owner.as_ref().is_some_and(|uid| event.line.contains(uid)))
-        }
+        KernelEventKind::OomKill => Some(event).filter(|event| {
+            job_lost_one && owner.as_ref().is_some_and(|uid| event.line.split(' ').any(|word| word == uid))
+        }),
         KernelEventKind::HungTask | KernelEventKind::Segfault => None,
         _ if event.pid.is_none() && event.process.is_none() => Some(event),
         _ => Some(KernelEvent { pid: None, process: None, line: "(about a process outside this job)".into(), ..event }),

@@ -10,6 +10,7 @@ mod cgroups;
 mod controller;
 mod delivery;
 pub mod doctor;
+mod drain;
 pub mod hostlist;
 mod job;
 mod join;
