@@ -29,6 +29,7 @@ pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
         checks.push(spool());
     }
     checks.extend(slurm);
+    checks.extend(whyhung_condor::doctor::checks(prefix));
     args.format.print(&checks, |checks| checks.iter().map(as_text).collect())?;
     Ok(if checks.iter().any(|check| check.status == Status::Problem) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

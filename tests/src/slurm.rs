@@ -290,7 +290,7 @@ pub fn ranks_in(report: &Value, function: &str) -> Vec<u32> {
 }
 
 /// The first descendant that is process 1 of a namespace of its own.
-fn namespace_init(pid: u32) -> Option<u32> {
+pub(crate) fn namespace_init(pid: u32) -> Option<u32> {
     let namespace = |pid: &str| fs::read_link(format!("/proc/{pid}/ns/pid")).ok();
     if namespace(&pid.to_string())? != namespace("self")? {
         return Some(pid);

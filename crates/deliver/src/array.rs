@@ -15,16 +15,22 @@ const INDEX: &str = "tasks.txt";
 ///
 /// Many filesystems have no locks across nodes. So each task appends first, and then counts who came before it.
 pub fn admit(array: &PrivateDir, task: &str, verdict: &Verdict) -> io::Result<bool> {
-    let class = verdict.class.to_string();
     let path = array.join(INDEX);
-    let line = format!("{task}\t{class}\t{}\n", plain(&verdict.summary));
-    File::options().append(true).create(true).mode(0o600).open(&path)?.write_all(line.as_bytes())?;
+    File::options().append(true).create(true).mode(0o600).open(&path)?.write_all(line(task, verdict).as_bytes())?;
     let mut index = Vec::new();
     File::open(&path)?.read_to_end(&mut index)?;
-    let index = String::from_utf8_lossy(&index);
+    Ok(admits(&String::from_utf8_lossy(&index), task, verdict))
+}
+
+pub fn line(task: &str, verdict: &Verdict) -> String {
+    format!("{task}\t{}\t{}\n", verdict.class, plain(&verdict.summary))
+}
+
+/// Whether few enough tasks of this class come before `task` in `index`.
+pub fn admits(index: &str, task: &str, verdict: &Verdict) -> bool {
     let alike = index.lines().filter_map(|line| {
         let mut fields = line.split('\t');
-        fields.next().filter(|_| fields.next() == Some(&class))
+        fields.next().filter(|_| fields.next() == Some(verdict.class.name()))
     });
-    Ok(alike.take_while(|earlier| *earlier != task).count() < REPORTS_PER_CLASS)
+    alike.take_while(|earlier| *earlier != task).count() < REPORTS_PER_CLASS
 }

@@ -14,6 +14,7 @@ pub const PACK: &str = "snapshots.json.zst";
 pub const TEXT: &str = "report.txt";
 pub const YAML: &str = "report.yaml";
 const HTML: &str = "report.html";
+pub const NAMES: [&str; 4] = [TEXT, YAML, HTML, PACK];
 
 /// Diagnoses `snapshots` and leaves the whole report in `dir`.
 pub fn publish(dir: &Path, snapshots: &[Snapshot]) -> io::Result<Report> {
@@ -49,11 +50,14 @@ pub fn pack<S: std::borrow::Borrow<Snapshot>>(dir: &PrivateDir, all: impl IntoIt
     })
 }
 
-/// The text comes last, so whoever waits for it finds the rest too.
+/// The report's files by name. The text comes last, so whoever waits for it finds the rest too.
+pub fn files(report: &Report) -> impl Iterator<Item = (&'static str, String)> {
+    let formats = [(YAML, Format::Yaml), (HTML, Format::Html), (TEXT, Format::Text)];
+    formats.into_iter().map(|(name, format)| (name, render(report, format, false)))
+}
+
 pub fn write_report(dir: &PrivateDir, report: &Report) -> io::Result<()> {
-    [(YAML, Format::Yaml), (HTML, Format::Html), (TEXT, Format::Text)].into_iter().try_for_each(|(name, format)| {
-        write_whole(&dir.join(name), |file| file.write_all(render(report, format, false).as_bytes()))
-    })
+    files(report).try_for_each(|(name, text)| write_whole(&dir.join(name), |file| file.write_all(text.as_bytes())))
 }
 
 /// A snapshot that is not in the pack. Its name tells where it is from, so that waiting opens no file.

@@ -40,6 +40,10 @@ impl Line {
     }
 }
 
+pub fn error(job: impl Display, what: &str, why: impl Display) {
+    Line::new("error").field("job", job).field("what", what).field("why", why).warning();
+}
+
 fn logger() -> std::io::Result<Logger<LoggerBackend, Formatter3164>> {
     let socket = UnixDatagram::unbound()?;
     // Long enough for a burst to drain, short enough that a stopped log daemon holds nothing up.

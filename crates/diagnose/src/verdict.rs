@@ -85,6 +85,11 @@ vocabulary! {
 }
 
 impl Class {
+    /// Whether the class says that the job was getting on with its work.
+    pub fn is_work(self) -> bool {
+        matches!(self, Self::Progressing | Self::SlowStraggler)
+    }
+
     /// Whether the class says that the job was stuck. An OOM kill is a death, and `unknown` says nothing.
     pub fn is_hang(self) -> bool {
         !matches!(self, Self::Progressing | Self::SlowStraggler | Self::Sleeping | Self::OomKill | Self::Unknown)

@@ -1,8 +1,8 @@
 //! The sentences that the text and the page share.
 
 use whyhung_diagnose::words::{bytes, count, list};
-use whyhung_diagnose::{Class, Confidence, Fault, Gap, Memory, Report};
-use whyhung_snapshot::Trigger;
+use whyhung_diagnose::{Class, Confidence, Fault, Gap, Report};
+use whyhung_snapshot::{Scheduler, Trigger};
 
 /// What happened to the job, and whether it was hung.
 pub fn headline(report: &Report) -> String {
@@ -77,11 +77,12 @@ pub fn rows(report: &Report) -> Vec<(&'static str, String)> {
             format!("{}: {reason}.{}", if requeue.recommended { "Yes" } else { "No" }, action.collect::<String>()),
         ),
     ];
-    rows.extend(memory(&report.memory, report.nodes.len() > 1).map(|line| ("Memory", line)));
+    rows.extend(memory(report, report.nodes.len() > 1).map(|line| ("Memory", line)));
     rows
 }
 
-fn memory(memory: &Memory, name_node: bool) -> Option<String> {
+fn memory(report: &Report, name_node: bool) -> Option<String> {
+    let memory = &report.memory;
     let (word, used) =
         memory.peak_bytes.map(|peak| ("peak", peak)).or(memory.usage_bytes.map(|usage| ("now", usage)))?;
     let limit = memory.limit_bytes.map_or(", no limit".into(), |limit| format!(" of {}", bytes(limit)));
@@ -90,7 +91,9 @@ fn memory(memory: &Memory, name_node: bool) -> Option<String> {
     let pressure = memory
         .pressure_percent
         .map(|share| if share == 0 { "no pressure".into() } else { format!("stalled {share}% of the time") });
-    let notes: Vec<String> = if memory.shared {
+    let notes: Vec<String> = if memory.shared && report.job.scheduler == Some(Scheduler::Htcondor) {
+        vec!["the cgroup is the whole pilot's or startd's, not this job's alone".into()]
+    } else if memory.shared {
         vec!["the cgroup holds more than this job".into()]
     } else {
         kills.into_iter().chain(pressure).collect()

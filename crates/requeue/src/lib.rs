@@ -1,6 +1,8 @@
 //! Decides whether a job is run again. The diagnosis says whether a rerun would help; this adds the site's
 //! settings and the job's past. Carrying the decision out is up to each scheduler's crate.
 
+pub mod stall;
+
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 use whyhung_diagnose::{Confidence, Fault, Report, Requeue};
@@ -64,6 +66,12 @@ pub fn decide(report: &Report, settings: &RequeueSettings, attempt: Attempt<'_>)
 /// Records why a recommended requeue did not happen.
 pub fn not_done(requeue: Requeue, why: &str) -> Requeue {
     Requeue { action: Some(format!("not requeued: {why}")), ..requeue }
+}
+
+/// Records that we ended the job ourselves.
+pub fn ended_early(requeue: Requeue) -> Requeue {
+    let action = requeue.action.map_or("ended early".into(), |action| format!("ended early and {action}"));
+    Requeue { action: Some(action), ..requeue }
 }
 
 fn recommend(report: &Report, settings: &RequeueSettings, attempt: Attempt<'_>) -> (bool, String) {

@@ -35,11 +35,10 @@ pub use whyhung_wire::JOIN_COMMAND;
 
 use job::report_directory_name;
 use nix::unistd::{ForkResult, fork};
-use std::fmt::Display;
 use std::io;
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use whyhung_deliver::syslog::Line;
+use whyhung_deliver::syslog::error as log_error;
 
 /// Runs a program that Slurm calls for a job. It returns whatever happens, since Slurm drains the node otherwise.
 pub fn run_hook(name: &str, hook: fn(u32) -> io::Result<()>) {
@@ -52,10 +51,6 @@ pub fn run_hook(name: &str, hook: fn(u32) -> io::Result<()>) {
     if let Ok(Err(error)) = catch_unwind(|| hook(job)) {
         log_error(job, &format!("the {name} failed"), error);
     }
-}
-
-fn log_error(job: impl Display, what: &str, why: impl Display) {
-    Line::new("error").field("job", job).field("what", what).field("why", why).warning();
 }
 
 fn log_panics(job: u32) {

@@ -59,8 +59,7 @@ pub fn settle(case: &Case, merged: &mut Merged, state: Option<&JobState>) -> Out
             crate::log_error(job.label(), "the hung job cannot be ended", why);
             return outcome;
         }
-        let action = &mut merged.report.requeue.action;
-        *action = Some(action.as_ref().map_or("ended early".into(), |action| format!("ended early and {action}")));
+        merged.report.requeue = whyhung_requeue::ended_early(merged.report.requeue.clone());
     }
     if state.is_some() {
         let _ = runtime.write(runtime::DECISION, &(&merged.report.requeue, outcome.requeued, &outcome.output));

@@ -128,7 +128,6 @@ fn conclude(case: &Case, cause: &Cause, mut delivery: Delivery<'_>, answer: Opti
 }
 
 fn worth_keeping(job: &WatchedJob, cause: &Cause, trigger: Trigger, verdict: &Verdict) -> bool {
-    let was_working = matches!(verdict.class, Class::Progressing | Class::SlowStraggler);
     match (cause, trigger) {
         (Cause::Kill { script_ended: true, .. }, _) => false,
         (Cause::Incident(_) | Cause::BlockedDaemon, _) | (_, Trigger::Timeout) => true,
@@ -137,7 +136,7 @@ fn worth_keeping(job: &WatchedJob, cause: &Cause, trigger: Trigger, verdict: &Ve
         (_, Trigger::StepKill) => {
             verdict.class.is_hang() && verdict.class != Class::RankDied && verdict.confidence > Confidence::Low
         }
-        _ => !was_working && !job.has_terminal,
+        _ => !verdict.class.is_work() && !job.has_terminal,
     }
 }
 

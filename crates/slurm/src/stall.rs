@@ -6,7 +6,8 @@ use crate::look::{Case, Manner};
 use crate::{log_error, requeue, runtime};
 use std::time::Duration;
 use whyhung_deliver::report_directory;
-use whyhung_report::{Class, Confidence, Report};
+use whyhung_report::{Class, Report};
+use whyhung_requeue::stall::{Finding, judge};
 use whyhung_settings::Stall;
 use whyhung_snapshot::{Snapshot, Trigger};
 
@@ -28,7 +29,7 @@ fn try_examine(case: &Case, stall: Stall, suspected: bool) -> Result<bool, Strin
     let mut snapshots = vec![case.look(Manner::unhurried(Trigger::Stall), || ())];
     let mut report = diagnose(&snapshots)?;
     // Work or sleep on this node settles it, with no request to the controller and no step.
-    if matches!(report.verdict.class, Class::Progressing | Class::SlowStraggler | Class::Sleeping) {
+    if report.verdict.class.is_work() || report.verdict.class == Class::Sleeping {
         return Ok(false);
     }
     let components = ask()?;
@@ -43,10 +44,10 @@ fn try_examine(case: &Case, stall: Stall, suspected: bool) -> Result<bool, Strin
     }
 
     let verdict = &report.verdict;
-    let is_certain = verdict.confidence == Confidence::High && report.missing_nodes.is_empty();
-    if !verdict.class.is_hang() || (!is_certain && (!suspected || verdict.confidence == Confidence::Low)) {
-        return Ok(verdict.class.is_hang() && !suspected);
-    }
+    let is_certain = match judge(&report, suspected) {
+        Finding::Hung { certain } => certain,
+        finding => return Ok(finding == Finding::LookAgain),
+    };
     let (ends, repeats) =
         (stall.end && is_certain, case.runtime.read(runtime::STALLED).as_ref() == Some(&verdict.signature));
     if repeats && !ends {

@@ -5,10 +5,13 @@
 //!
 //! The calling process must have one thread, and should end with [`Outcome::exit`].
 
+mod exec;
+mod footprint;
 mod observe;
 mod signals;
 mod supervisor;
 
+pub use exec::start_as_parent_would;
 pub use nix::sys::signal::Signal;
 pub use supervisor::supervise;
 pub use whyhung_capture::MemoryCgroup;
@@ -33,6 +36,8 @@ pub struct Options {
     /// How often the job's counters are read and [`Observer::tick`] is called.
     pub tick: Duration,
     pub memory_cgroup: Option<MemoryCgroup>,
+    /// See [`start_as_parent_would`].
+    pub as_given: bool,
 }
 
 impl Default for Options {
@@ -46,6 +51,7 @@ impl Default for Options {
             naming_time: Duration::from_secs(20),
             tick: Duration::from_secs(60),
             memory_cgroup: None,
+            as_given: false,
         }
     }
 }

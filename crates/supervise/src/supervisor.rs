@@ -54,6 +54,7 @@ struct Supervisor<'a, O> {
 pub fn supervise(mut command: Command, options: &Options, observer: &mut impl Observer) -> Result<Outcome, Error> {
     nix::sys::prctl::set_child_subreaper(true)?;
     let signals = Signals::take_over(&mut command, &options.soft_kills)?;
+    crate::start_as_parent_would(&mut command, options.as_given);
     let program = Path::new(command.get_program()).to_owned();
     let child = command.spawn().map_err(|cause| Error::Start { program: program.display().to_string(), cause })?;
     let mut supervisor = Supervisor {
@@ -78,6 +79,7 @@ pub fn supervise(mut command: Command, options: &Options, observer: &mut impl Ob
     supervisor.set(Timer::Timeout, options.timeout);
     supervisor.set(Timer::Look, options.look_at);
     supervisor.set(Timer::Tick, Some(options.tick));
+    crate::footprint::release_code();
     supervisor.run();
     Ok(Outcome { ending: supervisor.ending.unwrap_or_default(), timed_out: supervisor.timed_out })
 }

@@ -10,6 +10,7 @@ use std::io::{PipeReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 use whyhung_capture::cgroup;
+use whyhung_requeue::stall::{Backoff, OBSERVATION};
 use whyhung_settings::{Settings, Stall};
 use whyhung_snapshot::{Tick, Time, Trigger};
 use whyhung_wire::Packet;
@@ -18,15 +19,12 @@ use whyhung_worker::{Options, Worker};
 /// Ticks start this far apart and slow down to the site's interval, so that a short job has a history too.
 const FIRST_TICK: Duration = Duration::from_secs(10);
 const TICKS_KEPT: usize = 16;
-/// High confidence needs a minute between two looks.
-const OBSERVATION: Duration = Duration::from_secs(65);
 /// The timer looks this long before the limit.
 const TIMER_LEAD: Duration = Duration::from_secs(3);
 /// How often the timer asks whether the limit has changed, once the job is past its first minute.
 const TIMER_ASKS: Duration = Duration::from_secs(600);
 /// A thread of slurmstepd that has not run for this long is blocked, not busy.
 const BLOCKED: Duration = Duration::from_secs(3);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 
 pub struct Schedule {
     pub gate_armed: bool,
@@ -50,27 +48,6 @@ pub struct Schedule {
     stall_answer: Option<PipeReader>,
     stall_suspected: bool,
     stall_backoff: Backoff,
-}
-
-/// Spaces out attempts that keep finding nothing.
-struct Backoff {
-    until: Instant,
-    last: Duration,
-}
-
-impl Backoff {
-    fn reset() -> Self {
-        Self { until: Instant::now(), last: Duration::ZERO }
-    }
-
-    fn is_over(&self) -> bool {
-        Instant::now() >= self.until
-    }
-
-    fn lengthen(&mut self, first: Duration) {
-        self.last = (self.last * 2).min(LONGEST_BACKOFF).max(first);
-        self.until = Instant::now() + self.last;
-    }
 }
 
 impl Schedule {
