@@ -56,6 +56,18 @@ fn each_way_for_one_process_to_be_stuck() {
 }
 
 #[test]
+fn a_pipelines_reader_is_not_the_suspect() {
+    needs_snap!();
+    for (mode, class, phrase) in
+        [("lost-wakeup", "unknown", "wait_for_event"), ("socket", "socket-wait", "ask_licence_server")]
+    {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "\"$0\" $1 | cat | tee log"]).arg(workload("hangs/alone")).arg(mode);
+        Staged::start(&mut shell).settles_on(class, &[]).opens_with(&[phrase]);
+    }
+}
+
+#[test]
 fn the_rank_that_the_others_wait_for_is_the_suspect() {
     needs_snap!();
     let answer = Staged::start(mpirun(4, &workload("mpi_straggler")).arg("2")).settles_on("collective-mismatch", &[2]);

@@ -10,16 +10,18 @@
       - access_{process,remote}_vm proc_pid_{cmdline,cmdline_read,environ} get_mm_cmdline get_cmdline environ_read m_start
       - show_smaps_rollup pagemap_read proc_map_files_* proc_exe_link process_vm_rw* get_user_pages* pin_user_pages* gup_fast*
       - dup_mm dup_mmap copy_process exit_mm exit_mmap do_exit acct_collect {khugepaged,ksm}_exit khugepaged* collapse_huge_page
-      - task_numa_work ksm_scan_thread do_futex futex_{wake,wait} get_futex_key ib_umem_{get,release}
+      - show_{map,smap,numa_map}* proc_maps_open proc_pid_auxv mem_rw mremap_to old_mmap sys32_mmap* sys_get_mempolicy kernel_get_mempolicy
+      - task_numa_work ksm_scan_thread futex_wake get_futex_key ib_umem_{get,release}
     mmap-lock: ["mmap_{read,write}_lock* lock_mm_and_find_vma get_mmap_lock_carefully vma_start_write"]
     exit: [do_exit, exit_mm]
     core-dump:
-      - do_coredump vfs_coredump coredump_{wait,task_exit,write,sock_wait} elf_core_dump dump_{emit,user_range,write}* wait_for_dump_helpers
+      - zap_threads do_coredump vfs_coredump coredump_{wait,task_exit,write,sock_wait} elf_core_dump dump_{emit,user_range,write}* wait_for_dump_helpers
     reclaim:
       - mem_cgroup_{handle_over_high,oom_synchronize,out_of_memory,oom,reclaim,hierarchical_reclaim,handle_oom} reclaim_high
       - try_to_free_{pages,mem_cgroup_pages} do_try_to_free_pages shrink_{node,zone,lruvec,slab,inactive_list,active_list,page_list,folio_list}*
       - reclaim_throttle throttle_direct_reclaim too_many_isolated alloc_pages_{direct_reclaim,direct_compact,slowpath,may_oom}
       - perform_reclaim {node,zone}_reclaim try_to_compact_pages compact_zone* isolate_migratepages* try_charge try_charge_memcg
+      - mem_cgroup_{do_charge,try_charge,charge_common} shrink_{mem_cgroup_zone,list,many,one} direct_reclaim* out_of_memory
       - do_swap_page swapin_readahead swap_{readpage,read_folio} evict_folios balance_pgdat
     oom: [oom_kill_process, dump_header]
     spin:
@@ -30,9 +32,10 @@
     stopped: [do_signal_stop, finish_stop, do_jobctl_trap, ptrace_stop, refrigerator, do_freezer_trap]
     file-lock:
       - sys_flock fcntl_setlk* do_lock_file_wait locks_lock_{inode,file}_wait {flock,posix}_lock_{inode,file}_wait
-      - nlmclnt_{block,wait,lock} nfs4_retry_setlk ldlm_flock_completion_ast
+      - nlmclnt_{block,wait,lock} fuse_{setlk,file_flock} ceph_lock_wait_for_completion nfs4_retry_setlk ldlm_flock_completion_ast
     write: ["{,anon_,fifo_}pipe_write pipe_wait_writable n_tty_write tty_write_lock"]
     read: ["{,anon_,fifo_}pipe_read fuse_dev_do_read fuse_dev_read"]
+    fifo: [fifo_open, wait_for_partner]
     stdin: [n_tty_read]
     socket:
       - sk_wait_data sk_stream_wait_{memory,connect} tcp_{recvmsg,sendmsg}* inet_stream_connect inet_wait_for_connect
@@ -71,6 +74,8 @@
     network-fs:
       - ptlrpc_* ldlm_* mdc_* osc_* lov_* lmv_* vvp_* obd_get_{mod_rpc,request}_slot cl_{sync_io,io,lock,page,glimpse,object}_*
       - ll_{file,lookup,intent,inode,getattr,setattr,xattr,dir,readpage,fault,atomic_open,revalidate,statfs,fsync,layout,close,md,write}*
+      - ll_{create,mkdir,unlink,rename,rmdir,readdir,iterate,get,flush,glimpse,page,delete,clear,new,direct,do_,prep,open,read_,sa}*
+      - ll_{d_,dentry,release,follow_link,readlink,symlink,link,mknod,listxattr,invalidate,put,umount,filemap}* lustre_* lnet_* mgc_*
   modules:
     network-fs: [lustre, ptlrpc, obdclass, osc, mdc, lov, lmv]
   filesystems:

@@ -36,7 +36,7 @@
       - concurrent/futures/_base.py:{result,wait,as_completed} concurrent/futures/thread.py:_worker
     join: ["threading.py:{join,_wait_for_tstate_lock,_shutdown} multiprocessing/queues.py:_finalize_join"]
     child:
-      - subprocess.py:{wait,_wait,_try_wait,communicate,_communicate} popen_fork.py:{poll,wait} multiprocessing/process.py:join
+      - <built-in>:{waitpid,wait,system} subprocess.py:{wait,_wait,_try_wait,communicate,_communicate} popen_fork.py:{poll,wait} multiprocessing/process.py:join
     poll: ["selectors.py:select multiprocessing/connection.py:{wait,_poll,poll}"]
     read: ["multiprocessing/connection.py:{_recv,_recv_bytes}"]
     write: ["multiprocessing/connection.py:_send", "<built-in>:write"]
@@ -47,13 +47,15 @@
     socket:
       - socket.py:{readinto,create_connection,getaddrinfo,readline,read} ssl.py:{read,recv,recv_into,do_handshake,send,sendall}
       - http/client.py:{_read_status,_safe_read,connect,send} urllib3/util/connection.py:create_connection
-      - <built-in>:{recv,recv_into,connect} zmq/sugar/*.py:{recv*,poll} grpc/_channel.py:{_blocking,_next}
-    accept: ["socket.py:accept", "socketserver.py:serve_forever"]
+      - redis/connection.py:_read_from_socket pymongo/network.py:_receive_data_on_socket paramiko/packet.py:read_all
+      - <built-in>:{recv,recv_into,connect} zmq/sugar/poll.py:poll zmq/sugar/socket.py:{recv_pyobj,recv_multipart,recv_json} grpc/_channel.py:{_blocking,_next}
+    accept: ["<built-in>:_accept", "socket.py:accept", "socketserver.py:serve_forever"]
     stdin:
       - <built-in>:input pdb.py:{_cmdloop,interaction} cmd.py:cmdloop getpass.py:* code.py:raw_input
       - click/termui.py:{prompt,confirm}
     file-lock:
       - filelock/{_api,_unix}.py:{acquire,_acquire} filelock.py:{acquire,_acquire} lockfile/*lockfile.py:acquire
+      - huggingface_hub/utils/_fixes.py:WeakFileLock llnl/util/lock.py:{_lock,_poll_lock} compilelock.py:{lock,get_lock}
       - portalocker/{portalocker,utils}.py:{lock,acquire} fasteners/process_lock.py:{acquire,_try_acquire} <built-in>:{flock,lockf}
     idle:
       - multiprocessing/pool.py:{worker,_handle_workers,_handle_tasks,_handle_results,_wait_for_updates} multiprocessing/queues.py:_feed

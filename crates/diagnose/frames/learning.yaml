@@ -54,7 +54,7 @@
 
 - library: PyTorch
   python:
-    loader-wait: ["dataloader.py:{_try_get_data,_get_data,_shutdown_workers}"]
+    loader-wait: ["dataloader.py:{_try_get_data,_get_data,_try_get_batch,_get_batch,_shutdown_workers}"]
     loader-worker: ["_utils/worker.py:_worker_loop"]
     idle:
       - _utils/worker.py:_worker_loop pin_memory.py:{_pin_memory_loop,do_one_step}
@@ -73,7 +73,7 @@
 - library: a data loader
   python:
     loader-wait:
-      - keras/utils/data_utils.py:get dataloader_iter.py:{_get_data,_thread_loop} gluon/data/dataloader.py:__next__
+      - keras/utils/data_utils.py:get dataloader_iter.py:{_get_data,_thread_loop}
       - gen_dataset_ops.py:iterator_get_next*
   native:
     loader-wait: ["tensorflow::data::*::GetNextInternal dali::Pipeline::{Outputs,ShareOutputs}"]

@@ -70,7 +70,8 @@
 
 - library: PMI
   native:
-    startup: [PMIx_Init, PMI_Init, PMI2_Init]
+    startup:
+      - PMIx_Init PMI_Init PMI2_Init *PMIx_Fence PMI_Barrier PMI2_KVS_Fence pmix*_fence
     finalize: [PMIx_Finalize, PMI_Finalize, PMI2_Finalize]
     communication: [PMI_*, PMI2_*, PMIU_*, PMIx_*, pmix*]
     launcher: [HYD_*, HYDT_*, HYDU_*]
@@ -103,7 +104,7 @@
 - library: the interconnect's library
   native:
     idle: [ibv_get_async_event, ibv_get_async_event_1_1, rdma_get_cm_event]
-    helper: [ips_ptl_pollintr]
+    helper: [ips_ptl_pollintr, psm3_ips_ptl_pollintr]
     crash: [hfi_sighdlr, ipath_sighdlr, psmi_handle_error]
     communication:
       - ibv_* mlx4_* mlx5_* psm_* psm2_* psm3_* psmi_* ips_* amsh_* hfi_* ipath_* mxm_* dapl* Ptl* GNI_* GNII_* gasnet* armci_* comex_*

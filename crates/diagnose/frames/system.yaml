@@ -21,7 +21,10 @@
     socket:
       - recv recvfrom recvmsg send sendto sendmsg connect connect_nocancel getaddrinfo gethostbyname* res_context_send send_dg
     accept: [accept, accept4, accept_nocancel]
-    stdin: [getchar, gets, scanf, isoc99_scanf, isoc23_scanf, getpass, readline, rl_getc, rl_read_key]
+    # A buffered read of a file does not block, so one that does is of standard input, unless the kernel says otherwise.
+    stdin:
+      - getchar gets scanf isoc99_scanf isoc23_scanf getpass readline rl_getc rl_read_key fgets IO_fgets getc IO_getc fgetc getline
+      - IO_{,new_}file_underflow gnu_cxx::stdio_sync_filebuf::{underflow,uflow} std::{getline,istream::operator>>}
     file-lock: [flock, lockf, lockf64, fcntl, fcntl64, fcntl_nocancel, do_fcntl]
     allocator:
       - malloc calloc realloc free cfree memalign posix_memalign aligned_alloc valloc int_{malloc,free,realloc,memalign}*
@@ -32,7 +35,7 @@
       - mem{cpy,move,set,pcpy}* intel_*mem{cpy,set}* process_vm_{read,write}v pread pread64 pwrite pwrite64 pwritev
       - fsync
     runtime:
-      - start start_main* start_call_main start_thread clone clone3 thread_start syscall syscall_cancel* internal_syscall_cancel
+      - start start_main* start_call_main start_thread clone clone3 thread_start sccp syscall_cp* syscall syscall_cancel* internal_syscall_cancel
       - IO_* new_do_write underflow uflow overflow fflush fwrite fputs puts printf* fprintf* vfprintf* buffered_vfprintf fgets fread
       - getline getdelim vfscanf* clock_gettime gettimeofday vdso_* kernel_vsyscall kernel_clock_gettime time ioctl raise
       - pthread_kill* exit run_exit_handlers dl_* dlopen* fork run_prefork_handlers open open64 close restore_rt
@@ -83,6 +86,7 @@
   native:
     sleep: [gfortran_sleep*, for_sleep*]
     lock: [gfortrani_get_unit, get_gfc_unit, for__acquire_lun]
+    stdin: [gfortran_st_read, gfortrani_list_formatted_read, for_read_seq*]
     crash: [gfortrani_backtrace_handler, gfortrani_show_backtrace, for__signal_handler, for__issue_diagnostic]
     runtime: [gfortran_*, gfortrani_*, for_write_*, for_read_*, for__*]
   modules:
@@ -128,6 +132,10 @@
     runtime: [BIO_*, bread_conv, sock_read, ssl3_*, "zmq::*"]
   threads:
     helper: [ZMQbg/*, grpc_global_tim, grpcpp_sync_ser, event_engine, jemalloc_bg_thd]
+
+- library: HDF5
+  native:
+    file-lock: [H5FD_lock, H5FD*sec2_lock]
 
 - library: SQLite
   native:

@@ -5,7 +5,7 @@
 pub enum Activity {
     /// A pool's worker, a helper or a launcher with nothing to do.
     Idle,
-    /// It waits for a child process.
+    /// It waits for a child process, or for what another process of the job is to send.
     Child,
     /// It waits for another thread to end.
     Join,

@@ -39,6 +39,8 @@ pub struct Traits {
     pub on_gpu: bool,
     /// It is in start-up, and not in the loop that waits for other ranks.
     pub off_the_loop: bool,
+    /// It computes, and the kernel had it on a CPU or ready for one.
+    pub running: bool,
     /// It has been killed, or is in its own exit.
     pub exiting: bool,
     /// It is the scheduler's process.

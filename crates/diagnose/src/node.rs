@@ -48,7 +48,9 @@ impl<'a> NodeView<'a> {
                 .into_iter()
                 .flatten()
                 .map(|name| *programs.entry(name).or_insert_with(|| knowledge.program(name)));
-            let program = program.fold(Roles::default(), Roles::and);
+            // Slurm keeps its extern step alive with a sleep.
+            let placeholder = process.step.as_deref() == Some("extern") && process.name == "sleep";
+            let program = program.fold(Roles::of(if placeholder { &[Role::Helper] } else { &[] }), Roles::and);
             let threads = process.threads.iter().filter_map(|thread| {
                 let own = stacks.split_off(..thread.samples.len())?;
                 let roles = *thread_names.entry(&thread.name).or_insert_with(|| knowledge.thread(&thread.name));
@@ -87,7 +89,25 @@ impl<'a> NodeView<'a> {
             Some(Wait::Socket { peer_pid: peer, .. } | Wait::FileLock { holder: peer, .. }) => peer.as_slice(),
             _ => &[],
         };
-        let mut peers = peers.iter().filter_map(|&pid| self.find(pid)).filter(|peer| !peer.is_bystander());
+        let is_ancestor = |peer: &Viewed| self.lineage(viewed).any(|ancestor| ancestor.process.pid == peer.process.pid);
+        // A launcher only passes its ranks' input and output on.
+        let mut peers =
+            peers.iter().filter_map(|&pid| self.find(pid)).filter(|peer| !(peer.is_bystander() && is_ancestor(peer)));
+        let cause_is_in = |peer: &Viewed| {
+            let theirs = peer.lead.as_ref().map_or(Activity::Compute, |lead| lead.activity);
+            let waits_for_this = peer.process.pid == process.pid || theirs == Activity::Child && is_ancestor(peer);
+            !waits_for_this
+                && match lead.activity {
+                    Activity::Stdin => true,
+                    Activity::Socket => theirs != Activity::Socket,
+                    Activity::PipeWrite => theirs >= Activity::Socket && theirs != Activity::PipeWrite,
+                    _ => theirs == Activity::GpuSync,
+                }
+        };
+        // The `tee` in `solver | tee log` waits for its input as a matter of course.
+        let passive =
+            matches!(lead.activity, Activity::Socket | Activity::Stdin | Activity::PipeWrite | Activity::FileLock)
+                && peers.clone().any(cause_is_in);
         let traits = Traits {
             proved: lead.proved,
             doubtful: lead.doubtful,
@@ -98,11 +118,12 @@ impl<'a> NodeView<'a> {
             on_gpu: lead.activity.call().is_some() && self.exchanges_on_gpu(viewed, seen),
             off_the_loop: lead.activity == Activity::Exchange(Call::Startup)
                 && !reading.roles.meets(Roles::WAITS.and(Roles::of(&[Role::Polling]))),
+            running: lead.activity == Activity::Compute && seen.running,
             exiting: process.exiting,
             daemon: process.daemon,
         };
         Situation {
-            activity: lead.activity,
+            activity: if passive { Activity::Child } else { lead.activity },
             place: self.table.stack(seen.stack).place,
             pace,
             step: process.step.clone(),

@@ -1,11 +1,11 @@
 //! What a process as a whole was doing: which of its threads speaks for it.
 
-use crate::activity::Activity;
+use crate::activity::{Activity, Call};
 use crate::knowledge::{Role, Roles};
 use crate::table::Table;
 use crate::thread::{Pace, Seen};
 use std::collections::HashMap;
-use whyhung_snapshot::{Process, Wait};
+use whyhung_snapshot::{FrameKind, Process, Wait};
 
 /// A sleep this long is not a pause between two steps of work.
 const LONG_SLEEP_MS: u64 = 60_000;
@@ -57,6 +57,12 @@ impl<'a> Viewed<'a> {
             lead.proved || lead.activity >= Activity::CrashHandler && lead.activity != Activity::AllocatorLock
         };
         let lead = viewed.choose_lead(table, pasted);
+        // NCCL's calls return at once, and a rank waits for them at its next synchronisation with the GPU.
+        let has_nccl = viewed.threads.iter().any(|seen| table.reading(seen.stack).roles.has(Role::GpuCommunication));
+        let lead = lead.map(|lead| match lead.activity {
+            Activity::GpuSync if has_nccl => Lead { activity: Activity::Exchange(Call::Unnamed), ..lead },
+            _ => lead,
+        });
         viewed.lead = lead.filter(|lead| viewed.worker.is_none() || beyond_help(lead));
         viewed
     }
@@ -70,6 +76,9 @@ impl<'a> Viewed<'a> {
     pub fn is_idle(&self, index: usize, lead: Option<&Lead>) -> bool {
         let seen = &self.threads[index];
         let wrapper = self.roles.has(Role::Runtime) && seen.activity.is_passive();
+        // Where the cause is not known, or a lock's owner is not, any thread that waits may be part of it.
+        let open_question =
+            lead.is_some_and(|lead| lead.activity.is_passive() || lead.activity == Activity::Lock && !lead.proved);
         match lead {
             Some(lead) if lead.thread == index => lead.activity == Activity::Idle || wrapper,
             Some(lead) if lead.involved.iter().take(MAX_INVOLVED).any(|&other| other == index) => false,
@@ -78,6 +87,7 @@ impl<'a> Viewed<'a> {
                 seen.helper
                     || seen.activity == Activity::Idle
                     || !seen.main
+                        && !open_question
                         && seen.pace != Pace::Working
                         && seen.activity <= Activity::Socket
                         && seen.activity != Activity::Compute
@@ -130,8 +140,13 @@ impl<'a> Viewed<'a> {
                 Activity::Sleep => !pasted && !sleeps_long(seen),
                 activity => matches!(activity, Activity::Exchange(_) | Activity::GpuSync | Activity::PipeWrite),
             };
+            // Unless the waiter is native code that calls back into Python, which may be the very thing waited for.
+            let stack = self.threads[waiter].stack;
+            let caller = table
+                .frame(stack, |reading| reading.site.filter(|&site| Some(site) == reading.call.map(|call| call + 1)));
+            let calls_back = caller.is_some_and(|caller| caller.frame.kind == FrameKind::Native);
             match holder {
-                Some((index, seen)) if has_own_cause(seen) => return Some(plain(index)),
+                Some((index, seen)) if has_own_cause(seen) && !(calls_back && pasted) => return Some(plain(index)),
                 Some((index, seen)) => {
                     return Some(Lead {
                         involved: vec![index],
@@ -148,6 +163,7 @@ impl<'a> Viewed<'a> {
             greatest(&mut all().filter(|(_, seen)| !seen.main && !seen.helper && seen.activity != Activity::Accept));
         let other_activity = other.map_or(Activity::Idle, |other| self.threads[other].activity);
         let other_decides = match main_activity {
+            Activity::Join if other_activity == Activity::Wait => true,
             Activity::Idle | Activity::Join | Activity::Wait => other_activity > main_activity.max(Activity::Compute),
             Activity::Child | Activity::Compute | Activity::Allocating | Activity::Accept => {
                 other_activity >= Activity::PoolWait
@@ -162,7 +178,7 @@ impl<'a> Viewed<'a> {
         };
         let thread = match main {
             Some((main, _)) if !other_decides => main,
-            _ => other.filter(|_| other_activity > Activity::Wait).or_else(|| greatest(&mut all()))?,
+            _ => other.filter(|_| other_activity >= Activity::Wait).or_else(|| greatest(&mut all()))?,
         };
         let mut lead = plain(thread);
         lead.doubtful = main.is_some_and(|(main, _)| main != thread)

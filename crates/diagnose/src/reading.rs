@@ -31,6 +31,8 @@ const WAITS: [(Role, Activity); 15] = [
 #[derive(Clone, Debug, Default)]
 pub struct Reading {
     pub activity: Activity,
+    /// What the frames outside the kernel say.
+    pub in_user_space: Activity,
     /// What the thread is doing if the lock that it was caught at is only a passing one.
     pub enclosing: Option<Activity>,
     /// The call that the thread is in, as its programmer would name it.
@@ -65,11 +67,12 @@ impl Reading {
         reading.callers = reading.call.map_or(0, |call| user.len() - call - 1);
         reading.call = reading.call.map(|call| call + kernel_frames);
         reading.site = reading.site.map(|site| site + kernel_frames);
-        reading.kernel_frames = kernel_frames;
+        (reading.kernel_frames, reading.in_user_space) = (kernel_frames, reading.activity);
         reading.roles = reading.roles.and(roles_of(kernel));
         if let Some((index, activity)) = read_kernel(kernel) {
             let says_more = activity >= Activity::Stopped
-                || matches!(activity, Activity::FileLock | Activity::PipeWrite | Activity::GpuSync)
+                || matches!(activity, Activity::FileLock | Activity::PipeWrite)
+                || activity == Activity::GpuSync && reading.activity != Activity::Idle && reading.activity < activity
                 || reading.activity == Activity::Compute;
             if says_more {
                 (reading.activity, reading.kernel_call) = (activity, Some(index));
@@ -111,7 +114,7 @@ fn read_kernel(frames: &[&KnownFrame]) -> Option<(usize, Activity)> {
         (Role::Reclaim, Activity::Reclaim),
         (Role::Stopped, Activity::Stopped),
     ];
-    let mut waits_for_semaphore = false;
+    let (mut waits_for_semaphore, mut saw_semaphore) = (false, false);
     let mut innermost = true;
     let mut weak = None;
     for (index, frame) in frames.iter().enumerate().filter(|(_, frame)| !frame.has(Role::Runtime)) {
@@ -123,13 +126,17 @@ fn read_kernel(frames: &[&KnownFrame]) -> Option<(usize, Activity)> {
         if innermost && frame.has(Role::Exit) {
             return Some((index, Activity::CoreDump));
         }
+        // /proc leaves out the frames of the semaphore, and modules take it in functions of their own.
+        if (innermost || saw_semaphore) && frame.has(Role::AddressSpace) {
+            weak = weak.or(Some((index, Activity::MmapLock)));
+        }
         if let Some(&(_, activity)) = causes.iter().find(|&&(role, _)| frame.has(role)) {
             return Some((index, activity));
         }
         let spin = frame.has(Role::Spin).then_some(Activity::KernelSpin);
         weak = weak.or(spin.or(wait_of(frame).map(|(_, activity)| activity)).map(|activity| (index, activity)));
         waits_for_semaphore = frame.has(Role::Semaphore);
-        innermost = false;
+        (innermost, saw_semaphore) = (false, saw_semaphore || waits_for_semaphore);
     }
     weak
 }
@@ -151,7 +158,7 @@ impl Base {
             if !(frame.meets(runtime) || unnamed && (wait.is_some() || !frame.is_program())) {
                 return Self { wait, owner: index };
             }
-            let settled = matches!(wait, Some((_, Role::Gil | Role::Write, _)));
+            let settled = matches!(wait, Some((_, Role::Gil | Role::Write, _))) && !frame.has(Role::Gil);
             if let Some((role, activity)) = wait_of(frame).filter(|_| !settled) {
                 wait = Some((index, role, activity));
             } else if frame.has(Role::Output) && wait.is_none() {
@@ -164,6 +171,15 @@ impl Base {
 
 fn read_user(frames: &[&KnownFrame]) -> Reading {
     let Base { wait, owner } = Base::of(frames);
+    // Between `poll` and `getaddrinfo` lie frames that no list has. The call further out says what the wait is for.
+    let telling = Roles::of(&[Role::Socket, Role::Stdin, Role::FileLock, Role::Gil]);
+    let further_out = frames.iter().enumerate().skip(owner).find(|(_, frame)| frame.meets(telling));
+    let wait = match (wait, further_out) {
+        (Some((.., Activity::Wait | Activity::Sleep)), Some((index, frame))) => {
+            wait_of(frame).map(|(role, activity)| (index, role, activity))
+        }
+        _ => wait,
+    };
     let way = wait.map(|(_, role, _)| role);
     let roles = roles_of(frames);
     let mut reading = Reading {
@@ -223,13 +239,15 @@ fn read_user(frames: &[&KnownFrame]) -> Reading {
 
 /// Tells a pool's idle worker, and a caller that waits for a pool, from a worker that runs the program's code.
 fn read_pool(frames: &[&KnownFrame], owner: usize, way: Option<Role>, reading: &mut Reading) {
-    if frames[..owner].iter().any(|frame| frame.is_program()) {
+    let yields = way == Some(Role::Yield);
+    if !yields && frames[..owner].iter().any(|frame| frame.is_program()) {
         return;
     }
-    let yields = way == Some(Role::Yield);
-    let of_pool = |frame: &KnownFrame| {
-        frame.meets(Roles::of(&[Role::Pool, Role::Polling, Role::Runtime])) || yields && frame.has(Role::Library)
-    };
+    // Inside a pool, only the pool's own code yields the CPU.
+    let yields_in_pool =
+        frames.iter().position(|frame| frame.has(Role::Pool) || frame.has(Role::Idle)).filter(|_| yields);
+    let owner = yields_in_pool.unwrap_or(owner);
+    let of_pool = |frame: &KnownFrame| frame.meets(Roles::of(&[Role::Pool, Role::Polling, Role::Runtime]));
     let end = owner + frames[owner..].iter().take_while(|frame| of_pool(frame)).count();
     let pool = frames[..end].iter().rposition(|frame| frame.has(Role::Pool));
     let idle = frames.iter().take(end + 1).position(|frame| frame.has(Role::Idle));
@@ -255,17 +273,17 @@ fn read_library_call(frames: &[&KnownFrame], way: Option<Role>, reading: &mut Re
     let (activity, call) = if roles.meets(Roles::BETWEEN_RANKS) && !in_gpu_for_mpi {
         let named = outermost(Roles::CALLS);
         let kinds = [
+            (Role::Finalize, Call::Finalize),
+            (Role::Startup, Call::Startup),
             (Role::Collective, Call::Collective),
             (Role::Send, Call::Send),
             (Role::Receive, Call::Receive),
             (Role::Request, Call::Request),
         ];
-        let kind = match named {
-            _ if roles.has(Role::Finalize) => Call::Finalize,
-            _ if roles.has(Role::Startup) => Call::Startup,
-            Some(named) => kinds.iter().find(|kind| frames[named].has(kind.0)).map_or(Call::Unnamed, |kind| kind.1),
-            None => Call::Unnamed,
-        };
+        let kind = kinds
+            .iter()
+            .find(|kind| named.is_some_and(|named| frames[named].has(kind.0)))
+            .map_or(Call::Unnamed, |kind| kind.1);
         let call = named.or_else(|| outermost(Roles::BETWEEN_RANKS));
         let inside = &frames[..call.unwrap_or(0)];
         let own_operator = inside.first().is_some_and(|frame| frame.is_program()) && !roles.has(Role::Polling);

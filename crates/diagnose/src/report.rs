@@ -54,7 +54,8 @@ struct JobSchema {
     restart: u32,
     elapsed_s: Option<u64>,
     /// The nodes that should have sent a snapshot.
-    nodes: Option<Vec<String>>,
+    #[schemars(default, skip_serializing_if = "Vec::is_empty")]
+    nodes: Vec<String>,
 }
 
 /// Threads that have the same stack.

@@ -65,6 +65,10 @@ impl<'a> Seen<'a> {
     ) -> Option<Self> {
         let samples = &thread.samples[..];
         let last = samples.last().filter(|last| last.state != Some(State::Zombie))?;
+        // A thread that only an earlier look saw has ended since.
+        if last.at_ms < 0 && process.threads[0].samples.last().is_some_and(|sample| sample.at_ms >= 0) {
+            return None;
+        }
         let window = samples.iter().position(|sample| sample.at_ms >= 0).unwrap_or(samples.len() - 1);
         let busy = cpu_percent(&samples[window], last).is_some_and(|percent| percent >= DOZING_PERCENT);
         let resting = samples[window..].iter().rposition(|sample| sample.state != Some(State::Running));
@@ -102,6 +106,7 @@ impl<'a> Seen<'a> {
             (Activity::Compute, Some(State::Running)) if kernel_only => Activity::KernelSpin,
             (Activity::Compute, _) if kernel_only => Activity::Disk,
             (Activity::Compute, Some(State::Sleeping)) if !self.has_native_frames(context) => Activity::Wait,
+            (Activity::Wait, _) if self.main && reading.roles.has(Role::Pool) => Activity::PoolWait,
             (activity, _) => activity,
         };
         (self.still_ms, self.transfers) = (self.thread.blocked_ms.unwrap_or(0), false);
@@ -128,18 +133,29 @@ impl<'a> Seen<'a> {
                 spinning @ (KernelSpin | Reclaim | GpuDriver | Gil) => spinning,
                 _ => Compute,
             },
-            _ if by_stack.is_in_kernel() && by_stack != KernelSpin => by_stack,
+            Some(State::Uninterruptible) if by_stack.is_in_kernel() && by_stack != KernelSpin => by_stack,
+            // Filesystems also wait interruptibly. A GPU's helper threads do so for hours, and it means nothing.
+            _ if matches!(by_stack, Fuse | NetworkFs | CoreDump) => by_stack,
             state => {
+                let by_stack = if by_stack.is_in_kernel() { reading.in_user_space } else { by_stack };
+                // To open a FIFO that lies on a network filesystem is not to wait for that filesystem.
+                let other_wait = state != Some(State::Uninterruptible) && reading.roles.has(Role::Fifo);
                 let gives_up = matches!(self.thread.wait, Some(whyhung_snapshot::Wait::Futex { timed: true, .. }));
-                let by_kernel = self.thread.wait.as_ref().and_then(|wait| waiting_for(wait, by_stack, context));
+                let by_kernel = self
+                    .thread
+                    .wait
+                    .as_ref()
+                    .filter(|_| !other_wait)
+                    .and_then(|wait| waiting_for(wait, by_stack, context));
                 by_kernel.unwrap_or(match by_stack {
                     _ if state == Some(State::Uninterruptible) && by_stack != Child => {
                         if context.locked_memory.contains(&process.pid) { MmapLock } else { Disk }
                     }
                     PipeWrite if reading.kernel_call.is_none() => Wait,
+                    Stdin if self.thread.wait.is_some() => Wait,
                     Lock if reading.vague_lock || gives_up => Wait,
                     Allocating => AllocatorLock,
-                    Compute | KernelSpin => Wait,
+                    Compute => Wait,
                     _ => by_stack,
                 })
             }

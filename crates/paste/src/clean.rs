@@ -22,7 +22,7 @@ pub fn streams(text: &str) -> BTreeMap<Option<Label>, String> {
     let (labelled, all) = lines()
         .filter(|line| !line.is_empty())
         .fold((0, 0), |(labelled, all), line| (labelled + usize::from(label(line).is_some()), all + 1));
-    let labelled = labelled > 1 && labelled * 5 >= all * 2;
+    let labelled = labelled == all || labelled > 1 && labelled * 5 >= all * 2;
     let mut streams = BTreeMap::<_, String>::new();
     let mut stream = streams.entry(None).or_default();
     for mut line in lines() {
@@ -49,9 +49,10 @@ fn without_colour(text: &str) -> Cow<'_, str> {
 
 /// Without quoting and times, in any order.
 fn without_prefixes(line: &str) -> &str {
-    let mut line = line.trim();
+    // Markdown's marks for code go too.
+    let mut line = line.trim().trim_matches('`');
     while let Some(rest) = line.strip_prefix('>').or_else(|| after_stamp(line)) {
-        line = rest.trim_start();
+        line = rest.trim_start().trim_start_matches('`');
     }
     line
 }

@@ -57,12 +57,14 @@ fn continues(record: &str, next: &str) -> bool {
         return is_open || record.starts_with("Program ") && !record.contains("SIG") || next.starts_with("(LWP");
     };
     let of_eu_stack = frame.starts_with("0x") && frame.split_whitespace().nth(1).is_some_and(|word| word != "in");
+    let lacks_name = frame.starts_with("0x") && matches!(frame.split_once(' '), Some((_, "- 1")));
     let lacks_arguments = !frame.contains(" (") && !frame.starts_with('<') && !of_eu_stack;
     is_open
         || lacks_arguments
+        || lacks_name
         || [" at", " from", " -"].iter().any(|end| record.ends_with(end))
-        || ["at ", "from ", "(", "const "].iter().any(|start| next.starts_with(start))
-        || matches!(next, "at" | "from")
+        || ["at ", "from ", "(", "const ", "- /"].iter().any(|start| next.starts_with(start))
+        || matches!(next, "at" | "from" | "-")
         || of_eu_stack && symbol::file_and_line(next).is_some()
         || frame.matches('<').count() > frame.matches('>').count()
             && !frame.contains(") at ")

@@ -22,17 +22,17 @@ static MESSAGES: [Message; 11] = [
     message!(
         HungTask,
         "blocked",
-        r"INFO: task (?<process>.{1,32}?):(?<pid>[0-9]+) blocked (?:in I/O wait )?for more than [0-9]+ seconds"
+        r"INFO: task (?<process>(?s:.){1,32}?):(?<pid>[0-9]+) blocked (?:in I/O wait )?for more than [0-9]+ seconds"
     ),
     message!(
         SoftLockup,
         "lockup",
-        r"soft lockup - CPU#[0-9]+ stuck for [0-9]+s! \[(?<process>.{1,32}?):(?<pid>[0-9]+)\]"
+        r"soft lockup - CPU#[0-9]+ stuck for [0-9]+s! \[(?<process>(?s:.){1,32}?):(?<pid>[0-9]+)\]"
     ),
     message!(
         OomKill,
         "Killed",
-        r"(?:(?:Memory cgroup o|O)ut of memory[^:]*: )?Killed process (?<pid>[0-9]+),? (?:UID [0-9]+, )?\((?<process>.{1,32}?)\),? total-vm:[0-9]+kB(?:,? [a-zA-Z-]+:[0-9]+kB|,? UID:[0-9]+)*"
+        r"(?:(?:Memory cgroup o|O)ut of memory[^:]*: )?Killed process (?<pid>[0-9]+),? (?:UID [0-9]+, )?\((?<process>(?s:.){1,32}?)\),? total-vm:[0-9]+kB(?:,? [a-zA-Z-]+:[0-9]+kB|,? UID:[0-9]+)*"
     ),
     message!(
         Segfault,
@@ -60,20 +60,24 @@ static MESSAGES: [Message; 11] = [
     message!(GpuXid, "timeout", r"amdgpu (?:(?<subject>[0-9a-f:.]+): )?.{0,60}ring [^ ]+ timeout"),
 ];
 
+fn one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 /// The events in a kernel log, in order. A line may have any prefix, and may hold several messages run together.
 /// An event's `line` is its own message alone.
 pub fn kernel_events(log: &str) -> Vec<KernelEvent> {
     let mut events = Vec::new();
     for (kind, _, message) in MESSAGES.iter().filter(|(_, word, _)| log.contains(word)) {
         for found in message.captures_iter(log) {
-            let part = |name| found.name(name).map(|part| part.as_str().to_owned());
+            let part = |name| found.name(name).map(|part| one_line(part.as_str()));
             let line = found.get_match().as_str();
             let event = KernelEvent {
                 kind: *kind,
                 pid: part("pid").and_then(|pid| pid.parse().ok()),
                 process: part("process"),
                 subject: part("subject"),
-                line: line[..line.floor_char_boundary(300)].split_whitespace().collect::<Vec<_>>().join(" "),
+                line: one_line(&line[..line.floor_char_boundary(300)]),
             };
             events.push((line.as_ptr().addr(), event));
         }

@@ -13,7 +13,11 @@ pub fn read(text: &str, dump: &mut Dump) {
         }
     };
     let (mut in_thread, mut previous) = (false, "");
-    for line in text.lines() {
+    let mut lines = text.lines();
+    while let Some(line) = lines.next() {
+        // Mail may have wrapped a heading before or inside the thread's name.
+        let cut = thread_heading(line).is_some() && (line.ends_with(':') || line.matches('"').count() == 1);
+        let joined = cut.then(|| format!("{line} {}", lines.next().unwrap_or_default()));
         if let Some((pid, command)) = line
             .strip_prefix("Process ")
             .and_then(|rest| rest.split_once(':'))
@@ -22,7 +26,7 @@ pub fn read(text: &str, dump: &mut Dump) {
             end_process(&mut process);
             let program = command.split_whitespace().next().and_then(|path| path.rsplit('/').next());
             (process.pid, process.name, in_thread) = (leading_number(pid), program.unwrap_or_default().into(), false);
-        } else if let Some(thread) = thread_heading(line) {
+        } else if let Some(thread) = thread_heading(joined.as_deref().unwrap_or(line)) {
             if thread.main && process.threads.iter().any(|other| other.main) {
                 end_process(&mut process);
             }

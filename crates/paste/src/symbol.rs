@@ -10,7 +10,7 @@ pub fn function(text: &str) -> Option<String> {
             continue;
         }
         let (before, rest) = text.split_at(at);
-        let operator = before.trim_end_matches(['<', '-', '>']).ends_with("operator");
+        let operator = ["operator", "operator<", "operator>", "operator-"].iter().any(|end| before.ends_with(end));
         match c {
             '(' if rest.starts_with(ANONYMOUS) => skip_to = at + ANONYMOUS.len(),
             '(' if operator && rest.starts_with("()") && before.ends_with('r') => skip_to = at + 2,

@@ -52,6 +52,10 @@ pub fn headline(report: &Report) -> String {
     match verdict.class {
         class if report.pasted && class.is_hang() => format!("The text shows a hang: {class}."),
         _ if report.pasted => judgement.replacen("It was", "The program was", 1),
+        Class::Unknown if report.trigger == Trigger::Manual => {
+            format!("{name}{nodes} was not seen to work, and the cause is not known.")
+        }
+        _ if report.trigger == Trigger::Manual => judgement.replacen("It", &format!("{name}{nodes}"), 1),
         _ => format!("{name} {event}{nodes}. {judgement}").trim_end().into(),
     }
 }
@@ -77,6 +81,9 @@ pub fn rows(report: &Report) -> Vec<(&'static str, String)> {
             format!("{}: {reason}.{}", if requeue.recommended { "Yes" } else { "No" }, action.collect::<String>()),
         ),
     ];
+    if !report.missing_nodes.is_empty() {
+        rows.push(("Missing", format!("No snapshot came from {}.", list(&report.missing_nodes, 8))));
+    }
     rows.extend(memory(report, report.nodes.len() > 1).map(|line| ("Memory", line)));
     rows
 }

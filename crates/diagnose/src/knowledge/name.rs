@@ -6,6 +6,11 @@ pub fn shown(symbol: &str) -> String {
     let name = symbol.split('@').next().unwrap_or(symbol);
     let clones = [".isra", ".constprop", ".part", ".cold", ".localalias", ".lto_priv", ".llvm", " [clone", "[abi:"];
     let name = &name[..clones.iter().filter_map(|suffix| name.find(suffix)).min().unwrap_or(name.len())];
+    // gdb shows the hash of a Rust function.
+    let name = name
+        .rsplit_once("::h")
+        .filter(|(_, hash)| hash.len() == 16 && u64::from_str_radix(hash, 16).is_ok())
+        .map_or(name, |(name, _)| name);
     let name = name.strip_prefix("__GI_").unwrap_or(name);
     let name =
         name.strip_prefix("__libc_").filter(|rest| !rest.starts_with("start_") && *rest != "message").unwrap_or(name);

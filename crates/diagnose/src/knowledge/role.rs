@@ -57,6 +57,7 @@ pub enum Role {
     Oom,
     CoreDump,
     Exit,
+    Fifo,
     Spin,
     Stopped,
 }

@@ -12,7 +12,11 @@ use crate::{Class, Confidence, Fault};
 use whyhung_snapshot::FrameKind;
 
 pub fn describe<'a>(job: &'a Merged<'a>) -> Finding<'a> {
-    let working = job.all(|cohort| cohort.is_working() || cohort.activity() == Activity::Disk && !job.pasted());
+    let working = job.all(|cohort| {
+        cohort.is_working()
+            || cohort.traits().running && job.pasted()
+            || cohort.activity() == Activity::Disk && !job.pasted()
+    });
     let sleepers = job.all(|cohort| cohort.activity() == Activity::Sleep);
     match () {
         _ if !working.is_empty() => progressing(job, &working),
@@ -37,6 +41,7 @@ fn progressing<'a>(job: &'a Merged<'a>, working: &[&'a Cohort]) -> Finding<'a> {
     let wrote_lately = job.surroundings.output_quiet_s.is_some_and(|quiet_s| quiet_s < MINUTE_MS / 1000);
     let watched = working.iter().any(|cohort| cohort.age_ms >= MINUTE_MS);
     let confidence = match () {
+        _ if job.pasted() => Confidence::Low,
         // A rank that spins in a wait looks like any other running process, until its stack is known.
         _ if working.iter().all(|cohort| job.table.frames(cohort.stack).len() == 0) => Confidence::Low,
         _ if wrote_lately && watched => Confidence::High,

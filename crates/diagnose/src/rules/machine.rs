@@ -49,13 +49,14 @@ fn file_read<'a>(job: &'a Merged, cohort: &Cohort) -> Option<(&'a str, &'a str)>
 
 pub fn stuck_in_kernel<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
     let cannot_end = |cohort: &Cohort| cohort.traits().exiting && job.surroundings.trigger == Trigger::StuckKill;
+    let working = job.anything_works();
     let stuck = job.all(|cohort| {
         let patience_ms = match cohort.activity() {
             Activity::Disk => DISK_PATIENCE_MS,
             Activity::CoreDump => 0,
             Activity::KernelSpin | Activity::GpuDriver => PATIENCE_MS,
             Activity::Reclaim => 1000,
-            _ if job.anything_works() => PATIENCE_MS,
+            _ if working => PATIENCE_MS,
             _ => 0,
         };
         let held = cohort.is_still() && cohort.longest_ms >= patience_ms || cohort.activity() == Activity::CoreDump;

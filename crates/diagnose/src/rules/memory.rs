@@ -45,7 +45,10 @@ fn killed<'a>(job: &'a Merged<'a>) -> Finding<'a> {
     });
     let node = memory.filter(|_| around.nodes.len() > 1).map(|(node, _)| job.on_nodes(&[*node]));
     let mut evidence: Vec<String> = kill.and_then(|kill| victim_held(&kill.event.line)).into_iter().collect();
-    evidence.extend(memory.and_then(|(_, memory)| what_fills(memory)));
+    // Once the victim is gone, what is left says nothing about what filled the memory.
+    let still_full =
+        |memory: &&Memory| memory.usage_bytes >= memory.peak_bytes.or(memory.limit_bytes).map(|most| most / 2);
+    evidence.extend(memory.map(|(_, memory)| memory).filter(still_full).and_then(what_fills));
     evidence.extend(kill.map(|kill| format!("The kernel's log says: {}", kill.event.line)));
     let waiters = job.all(|cohort| cohort.activity().call().is_some());
     evidence.extend(job.each_place(&by_place(&waiters), "wait"));

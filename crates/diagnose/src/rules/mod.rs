@@ -11,7 +11,7 @@ mod waits;
 use crate::activity::Activity;
 use crate::cohort::Cohort;
 use crate::merge::Merged;
-use crate::words::{ending, list};
+use crate::words::ending;
 use crate::{Class, Confidence, Fault, Ranks, Verdict};
 use std::collections::BTreeSet;
 use whyhung_snapshot::{Trigger, text};
@@ -82,7 +82,13 @@ impl<'a> Merged<'a> {
 
     /// For a call that a healthy program also spends time in. Nothing, while it may just be slow.
     fn confidence_in_long_call(&self, still_ms: u64) -> Option<Confidence> {
+        // Output in that time suggests a loop that is always found in the same call.
+        let wrote_meanwhile = self
+            .surroundings
+            .output_quiet_s
+            .is_some_and(|quiet_s| quiet_s.saturating_add(2).saturating_mul(1000) < still_ms);
         match still_ms {
+            _ if wrote_meanwhile => None,
             MINUTE_MS.. => Some(Confidence::High),
             20_000.. => Some(Confidence::Medium),
             PATIENCE_MS.. => Some(Confidence::Low),
@@ -169,15 +175,15 @@ fn add_surroundings(job: &Merged, finding: &mut Finding) {
         finding.evidence.insert(0, rest);
     }
     if let Some(quiet_s) = around.output_quiet_s {
-        finding.evidence.push(format!("The job last wrote output {} ago.", text::duration(quiet_s)));
+        finding.evidence.push(match quiet_s {
+            0 => "The job was still writing output.".into(),
+            _ => format!("The job last wrote output {} ago.", text::duration(quiet_s)),
+        });
     }
     if finding.class != Class::OomKill && around.oom_kills > Some(0) {
         finding.evidence.push("The kernel had killed one of the job's processes for lack of memory.".into());
     }
     finding.evidence.extend(machine::log_lines(job, finding));
-    if !around.missing_nodes.is_empty() {
-        finding.evidence.push(format!("No snapshot came from {}.", list(&around.missing_nodes, 4)));
-    }
 }
 
 /// The class, and a hash of the calls and lines involved. FNV-1a, because it must not change between releases.

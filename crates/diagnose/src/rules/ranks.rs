@@ -71,8 +71,9 @@ impl<'a> World<'a> {
         if let Some(death) = self.death() {
             return Some(death);
         }
-        // NCCL's calls return at once, and a rank waits for them at its next synchronisation with the GPU.
-        let behind_collective = |cohort: &Cohort| cohort.activity() == Activity::GpuSync && self.on_gpu();
+        // A rank may wait for its part of a GPU collective at a later synchronisation.
+        let on_gpu = self.on_gpu();
+        let behind_collective = |cohort: &Cohort| cohort.activity() == Activity::GpuSync && on_gpu;
         if let Some(finding) =
             waits::explain(job, &those(&|cohort| waits::is_stuck(cohort) && !behind_collective(cohort)))
         {
@@ -125,11 +126,8 @@ impl<'a> World<'a> {
     fn straggler(&self, working: Vec<&'a Cohort>) -> Option<Finding<'a>> {
         let job = self.job;
         let ms = still_ms(&self.waiters);
-        let computes = working.iter().all(|cohort| cohort.activity().call().is_none());
-        if processes(&working) > processes(&self.waiters) && ms < MINUTE_MS
-            || !self.are_still()
-            || !computes && ms < MINUTE_MS
-        {
+        let computes = working.iter().any(|cohort| cohort.activity().call().is_none());
+        if processes(&working) > processes(&self.waiters) && ms < MINUTE_MS || !self.are_still() || !computes {
             return None;
         }
         let (subject, waiting) = (job.subject(&working), job.subject(&self.waiters).lower());
@@ -220,13 +218,16 @@ impl<'a> World<'a> {
     fn stall(&self, absent: Vec<&'a Cohort>) -> Finding<'a> {
         let job = self.job;
         let mut operations: BTreeMap<String, Vec<&Cohort>> = BTreeMap::new();
-        for cohort in self.waiters.iter().filter(|cohort| cohort.activity().call() != Some(Call::Unnamed)) {
+        let least = if self.on_gpu() { Call::Send } else { Call::Request };
+        for cohort in self.waiters.iter().filter(|cohort| cohort.activity().call() >= Some(least)) {
             operations.entry(self.operation(cohort)).or_default().push(cohort);
         }
         let (startup, collective) = (self.in_call(&[Call::Startup]), self.in_call(&[Call::Collective, Call::Finalize]));
         let named_in_pairs = self.in_call(&[Call::Send, Call::Receive, Call::Request]);
         let class = match () {
-            _ if !startup.is_empty() => Class::MpiStartupHang,
+            // The launcher's fence is the same at both ends of a run.
+            _ if !startup.is_empty() && self.in_call(&[Call::Finalize]).is_empty() => Class::MpiStartupHang,
+            _ if !startup.is_empty() => Class::MpiFinalizeHang,
             _ if operations.len() > 1 && !collective.is_empty() => Class::CollectiveMismatch,
             _ if self.on_gpu() => Class::GpuCollectiveHang,
             _ if self.all_in(Call::Finalize) => Class::MpiFinalizeHang,
@@ -311,7 +312,10 @@ impl<'a> World<'a> {
         }
         let may_return =
             absent.iter().any(|cohort| cohort.activity() == Activity::Sleep || cohort.activity() == Activity::GpuSync);
-        if may_return { finding.at_most(Confidence::Medium) } else { finding }
+        // A training loop is found at the same synchronisation with its GPU nearly all the time.
+        let only_synchronising =
+            class == Class::GpuCollectiveHang && self.all_in(Call::Unnamed) && finding.fault == Fault::Job;
+        if may_return || only_synchronising { finding.at_most(Confidence::Medium) } else { finding }
     }
 
     /// In start-up all ranks are in the same call, and the odd one differs only further inside.

@@ -11,11 +11,12 @@ use crate::{Class, Confidence, Fault};
 
 /// What no other process's work can end: a proved deadlock, a frozen crash handler, a stop.
 pub fn beyond_doubt<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
+    let working = job.anything_works();
     let stuck = job.all(|cohort| {
         let lasting = match cohort.activity() {
             Activity::CrashHandler => true,
             // A debugger, or a tool that limits CPU use, stops a process for moments.
-            Activity::Stopped => !job.anything_works() || cohort.still_ms >= 1000,
+            Activity::Stopped => !working || cohort.still_ms >= 1000,
             _ => cohort.traits().proved,
         };
         cohort.is_still() && lasting
@@ -100,7 +101,7 @@ fn one_kind<'a>(job: &'a Merged<'a>, suspects: Vec<&'a Cohort>) -> Option<Findin
             plain,
             format!("{} for a thread pool in which no worker runs", subject.does("wait")),
         ),
-        Activity::Stdin => (Class::StdinWait, plain, format!("{} for standard input", subject.does("wait"))),
+        Activity::Stdin => (Class::StdinWait, guess, format!("{} for standard input", subject.does("wait"))),
         Activity::Socket if ms >= 1000 || job.pasted() => {
             (Class::SocketWait, plain, format!("{} on a socket", subject.does("wait")))
         }

@@ -1,0 +1,251 @@
+//! The rules that need many nodes, long waits or hardware, on made-up snapshots.
+
+use whyhung_diagnose::{Class, Confidence, Fault, Knowledge, Report};
+use whyhung_snapshot::*;
+
+/// Builds one node's snapshot. Stacks are written innermost first, with `k:` before a kernel frame.
+struct Node(Snapshot, StacksBuilder);
+
+fn node(name: &str) -> Node {
+    Node(Snapshot { node: name.into(), trigger: Trigger::Timeout, ..Snapshot::default() }, StacksBuilder::default())
+}
+
+#[derive(Clone, Copy)]
+enum Way {
+    /// In one call, at full CPU, for this many seconds before the last look.
+    Spins(i64),
+    /// Always found in the same call, but the caller's frame changes.
+    Loops,
+    Blocked(State, u64),
+}
+
+impl Node {
+    fn thread(&mut self, tid: u32, stack: &str, way: Way) -> Thread {
+        let frame = |name: &str| {
+            let kind = if name.starts_with("k:") { FrameKind::Kernel } else { FrameKind::Native };
+            Frame { function: Some(name.trim_start_matches("k:").into()), kind, ..Frame::default() }
+        };
+        let (kernel, user): (Vec<_>, Vec<_>) =
+            stack.split(' ').map(frame).partition(|frame| frame.kind == FrameKind::Kernel);
+        let (kernel_stack, stack) = ((!kernel.is_empty()).then(|| self.1.add(kernel)), Some(self.1.add(user)));
+        let (earlier_s, state, unchanged) = match way {
+            Way::Spins(seconds) => (seconds, State::Running, 99),
+            Way::Loops => (70, State::Running, 0),
+            Way::Blocked(state, _) => (0, state, 99),
+        };
+        let times = (earlier_s > 0).then_some(-1000 * earlier_s).into_iter().chain([0, 150, 300]);
+        let cpu_us = |at_ms: i64| if state == State::Running { (at_ms + 1_000_000) as u64 * 1000 } else { 0 };
+        let sample = |at_ms| Sample {
+            at_ms,
+            state: Some(state),
+            cpu_us: Some(cpu_us(at_ms)),
+            stack,
+            kernel_stack,
+            unchanged_frames: Some(unchanged),
+            ..Sample::default()
+        };
+        let blocked_ms = if let Way::Blocked(_, seconds) = way { Some(seconds * 1000) } else { None };
+        Thread { tid, blocked_ms, samples: times.map(sample).collect(), ..Thread::default() }
+    }
+
+    fn rank(mut self, rank: u32, stack: &str, way: Way) -> Self {
+        let (pid, step) = (100 + rank * 10, Some("0".into()));
+        let threads = vec![self.thread(pid, stack, way)];
+        self.0.processes.push(Process {
+            pid,
+            name: "app".into(),
+            step,
+            rank: Some(rank),
+            world_size: Some(2),
+            threads,
+            ..Process::default()
+        });
+        self
+    }
+
+    /// Another thread of the last process.
+    fn and(mut self, stack: &str, way: Way) -> Self {
+        let thread = self.thread(self.0.processes.last().unwrap().pid + 1, stack, way);
+        self.0.processes.last_mut().unwrap().threads.push(thread);
+        self
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Snapshot)) -> Self {
+        change(&mut self.0);
+        self
+    }
+}
+
+fn report<const N: usize>(nodes: [Node; N]) -> Report {
+    Report::build(
+        nodes.map(|Node(snapshot, stacks)| Snapshot { stacks: stacks.finish(), ..snapshot }),
+        &Knowledge::builtin(),
+    )
+}
+
+#[track_caller]
+fn expect(report: &Report, class: Class, confidence: Confidence, requeue: bool) {
+    let verdict = &report.verdict;
+    assert_eq!(
+        (verdict.class, verdict.confidence, report.requeue.recommended),
+        (class, confidence, requeue),
+        "{verdict:#?}"
+    );
+}
+
+fn event(kind: KernelEventKind, subject: &str, line: &str) -> KernelEvent {
+    KernelEvent { kind, pid: None, process: None, subject: Some(subject.into()), line: line.into() }
+}
+
+const SUM: &str = "opal_progress MPI_Allreduce sum main";
+const RECEIVE: &str = "opal_progress MPI_Recv halo main";
+const ON_NFS: &str = "k:rpc_wait_bit_killable k:nfs4_proc_getattr stat load main";
+
+fn pair(first: &str, second: &str, way: Way) -> Report {
+    report([node("a").rank(0, first, way), node("b").rank(1, second, way)])
+}
+
+#[test]
+fn high_confidence_takes_a_minute() {
+    expect(&pair(SUM, RECEIVE, Way::Spins(0)), Class::CollectiveMismatch, Confidence::Medium, false);
+    expect(&pair(SUM, RECEIVE, Way::Spins(65)), Class::CollectiveMismatch, Confidence::High, false);
+    expect(&pair(SUM, RECEIVE, Way::Loops), Class::Progressing, Confidence::Medium, false);
+}
+
+#[test]
+fn one_long_collective_is_no_hang_until_it_has_lasted() {
+    expect(&pair(SUM, SUM, Way::Spins(0)), Class::Unknown, Confidence::Low, false);
+    expect(&pair(SUM, SUM, Way::Spins(10)), Class::MpiStall, Confidence::Low, false);
+    expect(&pair(SUM, SUM, Way::Spins(65)), Class::MpiStall, Confidence::High, false);
+    assert_eq!(pair("MPI_Send a main", RECEIVE, Way::Spins(0)).verdict.class, Class::Unknown);
+    assert_eq!(pair(SUM, &format!("memcpy {SUM}"), Way::Spins(65)).verdict.class, Class::Progressing);
+    let writing =
+        node("a").rank(0, SUM, Way::Spins(65)).rank(1, SUM, Way::Spins(65)).with(|s| s.output_quiet_s = Some(3));
+    assert_eq!(report([writing]).verdict.class, Class::Unknown);
+}
+
+#[test]
+fn ranks_that_may_wait_for_unseen_ranks_stay_at_low_confidence() {
+    let alone = report([node("a").rank(0, SUM, Way::Spins(600)).with(|s| s.job.nodes = vec!["a".into(), "b".into()])]);
+    expect(&alone, Class::MpiStall, Confidence::Low, false);
+    assert_eq!(alone.missing_nodes, ["b"]);
+    expect(&report([node("a").rank(0, RECEIVE, Way::Spins(0))]), Class::Unknown, Confidence::Low, false);
+}
+
+#[test]
+fn one_node_is_enough_for_a_filesystem_or_node_fault() {
+    let mount = Mount { point: "/home".into(), filesystem: "nfs4".into(), source: "server:/home".into() };
+    let wait = Wait::File { fd: None, path: Some("/home/x".into()), mount: Some(mount) };
+    let blocked = |stack, seconds| node("a").rank(0, stack, Way::Blocked(State::Uninterruptible, seconds));
+    for stack in [ON_NFS, "stat load main"] {
+        let nfs = report([blocked(stack, 90).with(|s| s.processes[0].threads[0].wait = Some(wait.clone()))]);
+        expect(&nfs, Class::NetworkFsHang, Confidence::High, true);
+        assert_eq!(nfs.verdict.mount.as_deref(), Some("/home"));
+    }
+    let slow_call = report([blocked(ON_NFS, 2).with(|s| s.job.elapsed_s = Some(3600))]);
+    expect(&slow_call, Class::NetworkFsHang, Confidence::Low, false);
+    let wedge = report([
+        node("b").rank(1, SUM, Way::Spins(65)),
+        blocked("k:os_acquire_rwlock_write k:nvidia_ioctl ioctl main", 90),
+    ]);
+    expect(&wedge, Class::GpuDriverWedge, Confidence::High, true);
+    assert_eq!((&wedge.verdict.nodes[..], &wedge.verdict.ranks[..]), (&["a".to_owned()][..], &[0][..]));
+}
+
+#[test]
+fn a_drivers_idle_thread_and_another_jobs_outage_are_not_causes() {
+    let job = node("a").rank(0, "solve main", Way::Loops);
+    let job = job
+        .and("k:dma_fence_default_wait k:amdgpu_cs_wait_ioctl ioctl start_thread", Way::Blocked(State::Sleeping, 9000));
+    let outage = event(KernelEventKind::NfsNotResponding, "nfs1", "nfs: server nfs1 not responding");
+    assert_eq!(report([job.with(|s| s.kernel_events.push(outage))]).verdict.class, Class::Progressing);
+}
+
+#[test]
+fn a_gpu_wait_is_the_nodes_fault_only_when_the_driver_says_so_or_one_node_stands_out() {
+    let sync = "cudaStreamSynchronize step main";
+    let with_nccl = |name, rank| {
+        node(name)
+            .rank(rank, sync, Way::Spins(65))
+            .and("poll ncclProxyService start_thread", Way::Blocked(State::Sleeping, 65))
+    };
+    expect(&report([with_nccl("a", 0), with_nccl("b", 1)]), Class::GpuCollectiveHang, Confidence::Medium, false);
+    let fell_off =
+        event(KernelEventKind::GpuXid, "PCI:0000:3b:00", "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus");
+    let faulty = report([with_nccl("a", 0), with_nccl("b", 1).with(|s| s.kernel_events.push(fell_off))]);
+    expect(&faulty, Class::GpuCollectiveHang, Confidence::High, true);
+    assert_eq!(faulty.verdict.nodes, ["b"]);
+    assert_eq!(pair(sync, sync, Way::Spins(0)).verdict.class, Class::Unknown);
+    assert_eq!(pair(sync, sync, Way::Spins(65)).verdict.fault, Fault::Unknown);
+    expect(&pair(SUM, sync, Way::Spins(65)), Class::GpuSyncHang, Confidence::Medium, true);
+}
+
+fn ended(step: &str, ending: Ending) -> EndedTask {
+    EndedTask { rank: Some(1), step: Some(step.into()), ending, ..EndedTask::default() }
+}
+
+#[test]
+fn a_dead_peer_is_a_proof_but_a_death_in_another_step_is_not() {
+    let after = |stack, task| report([node("a").rank(0, stack, Way::Spins(0)).with(|s| s.ended.push(task))]);
+    let died = after(SUM, ended("0", Ending::Signal(7)));
+    expect(&died, Class::RankDied, Confidence::High, false);
+    assert!(
+        died.verdict.summary.starts_with("Rank 1 died of SIGBUS") && died.verdict.ranks == [1],
+        "{:?}",
+        died.verdict
+    );
+    expect(
+        &after("opal_progress MPI_Init main", ended("0", Ending::Signal(7))),
+        Class::MpiStartupHang,
+        Confidence::High,
+        true,
+    );
+    assert_eq!(after(SUM, ended("earlier", Ending::Signal(7))).verdict.class, Class::Unknown);
+    assert_eq!(after("MPI_Finalize main", ended("0", Ending::Exit(0))).verdict.class, Class::Unknown);
+}
+
+#[test]
+fn an_oom_kill_names_the_rank_the_peak_and_what_filled_it() {
+    let oom = report([node("a").with(|s| {
+        s.trigger = Trigger::Oom;
+        s.ended.push(ended("0", Ending::Signal(9)));
+        s.memory = Some(Memory {
+            peak_bytes: Some(1 << 30),
+            limit_bytes: Some(1 << 30),
+            oom_kills: Some(1),
+            ..Memory::default()
+        });
+        s.kernel_events.push(event(
+            KernelEventKind::OomKill,
+            "",
+            "Killed process 9 (app) total-vm:9kB, anon-rss:1024kB, shmem-rss:921600kB",
+        ));
+    })]);
+    expect(&oom, Class::OomKill, Confidence::High, false);
+    assert!(oom.verdict.summary.contains("rank 1 for lack of memory: the job peaked at 1 GiB of its 1 GiB limit"));
+    assert_eq!(oom.verdict.evidence[0], "When it was killed, it held 900 MiB of shared memory and tmpfs files.");
+}
+
+#[test]
+fn survivors_and_a_dead_daemon_come_first() {
+    let stuck = node("a").rank(0, ON_NFS, Way::Blocked(State::Uninterruptible, 1));
+    let stuck = report([stuck.with(|s| (s.trigger, s.processes[0].exiting) = (Trigger::StuckKill, true))]);
+    expect(&stuck, Class::NetworkFsHang, Confidence::Medium, true);
+    assert_eq!(stuck.verdict.evidence[0], "Rank 0 survived the kill.");
+    let daemon = EndedTask { daemon: true, rank: None, ..ended("0", Ending::Signal(11)) };
+    let orphans = report([node("a").rank(0, "solve main", Way::Loops).with(|s| s.ended.push(daemon))]);
+    assert_eq!(orphans.verdict.summary, "The scheduler's slurmstepd of step 0 on a died of SIGSEGV.");
+}
+
+#[test]
+fn the_order_of_nodes_and_a_second_snapshot_change_nothing() {
+    let (a, b) = (|| node("a").rank(0, SUM, Way::Spins(0)), || node("b").rank(1, RECEIVE, Way::Spins(0)));
+    assert_eq!(report([a(), b()]), report([b(), a(), node("b").rank(1, "solve main", Way::Loops)]));
+}
+
+#[test]
+fn the_signature_follows_the_calls_and_not_the_nodes() {
+    let elsewhere = report([node("x").rank(1, SUM, Way::Spins(65)), node("y").rank(0, RECEIVE, Way::Spins(65))]);
+    assert_eq!(pair(SUM, RECEIVE, Way::Spins(0)).verdict.signature, elsewhere.verdict.signature);
+    assert_ne!(pair(SUM, "MPI_Recv other main", Way::Spins(0)).verdict.signature, elsewhere.verdict.signature);
+}
