@@ -8,10 +8,11 @@ use whyhung_snapshot::{Snapshot, StackEnd, State, Trigger, Wait};
 use whyhung_tests::live::*;
 use whyhung_tests::{needs_root, needs_snap, scratch, wait_for, wait_until, workload};
 
-fn assert_undisturbed(mut churn: Job) {
+/// Ends `churn`, and returns what it noticed.
+fn noticed_by(mut churn: Job) -> String {
     signal(churn.pid(), Signal::SIGTERM);
     wait_until("the job to end", 60, || states(churn.pid()) == "Z");
-    assert_eq!(churn.line(), "undisturbed");
+    churn.line()
 }
 
 #[test]
@@ -34,7 +35,7 @@ fn a_job_that_forks_execs_and_signals_notices_nothing() {
         let snapshot = snap(churn.pid(), &["--samples", "1", "--no-lines"]);
         assert!(snapshot.processes.iter().any(|process| process.pid == churn.pid() && process.threads.len() >= 4));
     }
-    assert_undisturbed(churn);
+    assert_eq!(noticed_by(churn), "0 signals lost, 0 bad children, 0 calls interrupted");
 }
 
 #[test]
@@ -76,7 +77,9 @@ fn killed_at_200_moments_it_leaves_nothing_stopped_lost_or_half_written() {
         assert!(written("report.txt").is_none_or(|text| text.ends_with('\n')));
     }
     assert!(cut_short >= 40, "only {cut_short} kills came in time");
-    assert_undisturbed(churn);
+    // A tracer that is killed during a stop cannot restart the call that the stop interrupted.
+    let noticed = noticed_by(churn);
+    assert!(noticed.starts_with("0 signals lost, 0 bad children, "), "{noticed}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-/* Healthy, and busy with all that a debugger can disturb. On SIGTERM it prints what went wrong, or "undisturbed". */
+/* Healthy, and busy with all that a debugger can disturb. On SIGTERM it prints what it noticed. */
 #include "common.h"
 #include <stdatomic.h>
 #include <sys/epoll.h>
@@ -57,6 +57,6 @@ int main(void) {
     while (sigwaitinfo(&blocked, NULL) < 0) interrupted++;
     ending = 1;
     for (int i = 0; i < 3; i++) pthread_join(threads[i], NULL);
-    if (sent > 0 && sent == received && !interrupted && !bad_children) return puts("undisturbed") < 0;
-    printf("%ld of %ld signals, %ld interrupted calls, %ld bad children\n", received, sent, interrupted, bad_children);
+    printf("%ld signals lost, %ld bad children, %ld calls interrupted\n", sent ? sent - received : -1, bad_children,
+           interrupted);
 }

@@ -151,6 +151,10 @@ impl Rule {
         self.registers.iter().find(|(number, _)| *number == register).map(|(_, rule)| rule)
     }
 
+    pub fn has_no_caller(&self) -> bool {
+        self.rule_of(RETURN_ADDRESS) == Some(&RegisterRule::Undefined)
+    }
+
     /// Whether the return address is still where the call left it.
     pub fn is_leaf(&self) -> bool {
         self.rule_of(RETURN_ADDRESS).is_none()
@@ -178,7 +182,7 @@ impl Rule {
 
     /// The caller's registers, or `None` in a thread's first frame.
     pub fn caller(&self, frame: &Registers, memory: Memory<'_>) -> Result<Option<Registers>, Failure> {
-        if self.rule_of(RETURN_ADDRESS) == Some(&RegisterRule::Undefined) {
+        if self.has_no_caller() {
             return Ok(None);
         }
         let known = |number: gimli::Register| frame.get(number.0).ok_or(Failure::UnknownRegister);

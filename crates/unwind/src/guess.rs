@@ -7,6 +7,7 @@ use crate::arch::{self, FP};
 use crate::cfi::{Module, Rule};
 use crate::registers::Registers;
 use crate::walk::{Code, Step, Target, Walk, follow, from_frame_record};
+use std::rc::Rc;
 use whyhung_snapshot::StackEnd;
 
 /// How much a function may have taken with `alloca` or for alignment.
@@ -40,7 +41,9 @@ pub(crate) fn complete(module: &Module, address: u64, rule: &Rule, target: &mut 
         let Ok(Some(caller)) = rule.caller(&frame, &mut |address| target.word(address)) else { continue };
         let fits = match arch::call_before(caller.pc(), target) {
             // A tail call hides the real callee, which only the prologue's exact size makes up for.
-            Some(Call::Direct(callee)) => callee == function || pointer == lowest || arch::is_stub(callee, target),
+            Some(Call::Direct(callee)) => {
+                callee == function || pointer == lowest || arch::through_stub(callee, target) != callee
+            }
             Some(Call::Indirect) => true,
             None => is_signal_frame(&caller, target),
         };
@@ -69,10 +72,11 @@ pub(crate) fn without_rule(target: &mut impl Target, walk: &mut Walk) -> bool {
             let Some(caller) = caller else { continue };
             let fits = match arch::call_before(caller.pc(), target) {
                 Some(Call::Direct(callee)) => {
-                    frame.pc().wrapping_sub(callee) < LONGEST_FUNCTION && lacks_rule(callee, target)
-                        || arch::is_stub(callee, target)
+                    let callee = arch::through_stub(callee, target);
+                    frame.pc().wrapping_sub(callee) < LONGEST_FUNCTION && rule_at(callee, target).is_none()
                 }
-                Some(Call::Indirect) => true,
+                // Such a frame can be large and full of stale calls, most of which other libraries made.
+                Some(Call::Indirect) => module_at(caller.pc(), target) == module_at(frame.pc(), target),
                 None => false,
             };
             walks += usize::from(fits);
@@ -84,8 +88,14 @@ pub(crate) fn without_rule(target: &mut impl Target, walk: &mut Walk) -> bool {
     false
 }
 
-fn lacks_rule(address: u64, target: &mut impl Target) -> bool {
-    matches!(target.code(address), Code::InModule { module, address } if module.rule(address).is_none())
+fn module_at(address: u64, target: &mut impl Target) -> Option<*const Module> {
+    let Code::InModule { module, .. } = target.code(address) else { return None };
+    Some(Rc::as_ptr(&module))
+}
+
+fn rule_at(address: u64, target: &mut impl Target) -> Option<Rc<Rule>> {
+    let Code::InModule { module, address } = target.code(address) else { return None };
+    module.rule(address)
 }
 
 /// Walks on from the last of `callers`, and keeps the frames only if so.
@@ -94,14 +104,15 @@ fn leads_to_the_end(callers: &[Registers], may_guess: bool, target: &mut impl Ta
     walk.steps.extend(callers.iter().map(|&registers| Step { registers, exact: false, signal_trampoline: false }));
     let Some(caller) = walk.steps.pop() else { return false };
     let end = follow(caller, target, walk, may_guess);
-    let ended = matches!(end, StackEnd::Complete | StackEnd::Guessed | StackEnd::TooDeep);
+    // A return address of zero ends a walk too, but stale frames come to one easily.
+    let outermost = walk.steps.last().and_then(|step| rule_at(step.lookup_address(), target));
+    let ended = end == StackEnd::TooDeep || outermost.is_some_and(|rule| rule.has_no_caller());
     walk.steps.truncate(if ended { usize::MAX } else { depth });
     ended
 }
 
 pub(crate) fn is_signal_frame(frame: &Registers, target: &mut impl Target) -> bool {
-    let Code::InModule { module, address } = target.code(frame.pc()) else { return false };
-    module.rule(address).is_some_and(|rule| rule.signal_trampoline) || arch::interrupted(frame, target).is_some()
+    rule_at(frame.pc(), target).is_some_and(|rule| rule.signal_trampoline) || arch::interrupted(frame, target).is_some()
 }
 
 pub(crate) fn code_at(address: u64, target: &mut impl Target) -> Option<[u8; 8]> {

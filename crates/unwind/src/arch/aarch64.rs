@@ -106,7 +106,7 @@ pub fn call_before(return_address: u64, target: &mut impl Target) -> Option<Call
 }
 
 /// Where an entry of the procedure linkage table leads. Any other address leads to itself.
-fn through_stub(address: u64, target: &mut impl Target) -> u64 {
+pub fn through_stub(address: u64, target: &mut impl Target) -> u64 {
     const BRANCH_TARGET: u32 = 0xd503_245f;
     let mut follow = || {
         let start = address.checked_add(if instructions(address, target)?[0] == BRANCH_TARGET { 4 } else { 0 })?;
@@ -117,8 +117,4 @@ fn through_stub(address: u64, target: &mut impl Target) -> u64 {
         target.word((start & !0xfff).wrapping_add_signed(pages << 12).wrapping_add(u64::from(load >> 10 & 0xfff) * 8))
     };
     follow().unwrap_or(address)
-}
-
-pub fn is_stub(address: u64, target: &mut impl Target) -> bool {
-    through_stub(address, target) != address
 }

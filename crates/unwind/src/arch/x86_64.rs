@@ -77,13 +77,19 @@ pub fn call_before(return_address: u64, target: &mut impl Target) -> Option<Call
     [2, 3, 4, 6, 7].iter().any(indirect).then_some(Call::Indirect)
 }
 
-/// Whether `address` starts with a jump, as an entry of the procedure linkage table does.
-pub fn is_stub(address: u64, target: &mut impl Target) -> bool {
+/// Where the jump at `address` leads, as in an entry of the procedure linkage table. Other code leads to itself.
+pub fn through_stub(address: u64, target: &mut impl Target) -> u64 {
     const BRANCH_TARGET: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-    code_at(address, target).is_some_and(|bytes| {
-        matches!(
-            bytes.strip_prefix(&BRANCH_TARGET).unwrap_or(&bytes),
-            [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..] | [0xe9, ..]
-        )
-    })
+    let mut follow = || {
+        let start = address.checked_add(if code_at(address, target)?.starts_with(&BRANCH_TARGET) { 4 } else { 0 })?;
+        let after =
+            |length: u64, offset| start.wrapping_add(length).wrapping_add_signed(i32::from_le_bytes(offset).into());
+        match code_at(start, target)? {
+            [0xe9, a, b, c, d, ..] => Some(after(5, [a, b, c, d])),
+            [0xff, 0x25, a, b, c, d, ..] => target.word(after(6, [a, b, c, d])),
+            [0xf2, 0xff, 0x25, a, b, c, d, _] => target.word(after(7, [a, b, c, d])),
+            _ => None,
+        }
+    };
+    follow().unwrap_or(address)
 }
