@@ -1,7 +1,7 @@
 //! Asking whyhung about live jobs and pasted text.
 
 use crate::live::{Job, workload_source};
-use crate::{output_of, scratch, skip, whyhung};
+use crate::{output_of, prefix, scratch, skip, whyhung};
 use serde_json::Value;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -63,7 +63,9 @@ pub struct Staged {
 impl Staged {
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
-        let directory = scratch();
+        // Building whyhung may take longer than a workload stays stuck.
+prefix();
+let directory = scratch();
         Self { job: Job::start(command.current_dir(&directory).env("TMPDIR", directory.path())), directory }
     }
 

@@ -93,11 +93,10 @@ fn draw(roots: &[Branch], run: usize) -> Vec<(String, String)> {
 }
 
 fn draw_branch(branch: &Branch, first: &str, rest: &str, run: usize, rows: &mut Vec<(String, String)>) {
-    let mut frames = &branch.frames[..];
-    let mut call = String::new();
-    if let ([callers @ .., _, Frame { call: Some(name), .. }], []) = (frames, &branch.children[..]) {
-        (frames, call) = (&frames[..=callers.len()], format!(" → {}", short(name)));
-    }
+    // The call, and the kernel's frame inside it, go on the line of the frame that made it.
+    let own = branch.frames.iter().skip(1).position(|frame| frame.call.is_some()).map(|index| index + 1);
+    let (frames, called) = branch.frames.split_at(own.unwrap_or(branch.frames.len()));
+    let call: String = called.iter().map(|frame| format!(" → {}", frame_line(frame))).collect();
     let mut lines: Vec<String> = frames.iter().map(|frame| frame_line(frame)).collect();
     if lines.len() > run + 1 {
         let outer = run / 3;
