@@ -3,9 +3,20 @@
 use crate::link;
 use crate::spank::{self, Spank, sys};
 use crate::{gate, launch, options};
+use std::ffi::CStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use whyhung_wire::{BATCH_STEP, EXTERN_STEP, Packet, kind};
+
+/// The restart count is among them because Slurm 22.05 gives 0 for it both to a plugin and to the prolog.
+const VARIABLES: [&CStr; 6] = [
+    c"SLURM_JOB_NAME",
+    c"SLURM_JOB_PARTITION",
+    c"SLURM_SUBMIT_DIR",
+    c"SLURM_OPEN_MODE",
+    c"SLURM_PTY_PORT",
+    c"SLURM_RESTART_COUNT",
+];
 
 static RUNNING_TASKS: AtomicU32 = AtomicU32::new(0);
 
@@ -39,7 +50,6 @@ fn facts(spank: Spank) -> Packet {
         ("uid", sys::S_JOB_UID),
         ("gid", sys::S_JOB_GID),
         ("node_index", sys::S_JOB_NODEID),
-        ("restart", sys::S_SLURM_RESTART_COUNT),
         ("array", sys::S_JOB_ARRAY_ID),
         ("array_task", sys::S_JOB_ARRAY_TASK_ID),
     ] {
@@ -47,14 +57,13 @@ fn facts(spank: Spank) -> Packet {
             facts = facts.with(key, number);
         }
     }
-    for name in [c"SLURM_JOB_NAME", c"SLURM_JOB_PARTITION", c"SLURM_SUBMIT_DIR", c"SLURM_OPEN_MODE", c"SLURM_PTY_PORT"]
-    {
-        if let Some(value) = spank.variable(name) {
-            facts = facts.with_bytes(&name.to_string_lossy(), &value);
-        }
-    }
     let program = spank.program().unwrap_or_default();
-    facts.with_bytes("program", program.rsplit(|&byte| byte == b'/').next().unwrap_or_default())
+    with_variables(facts, spank).with_bytes("program", program.rsplit(|&byte| byte == b'/').next().unwrap_or_default())
+}
+
+fn with_variables(packet: Packet, spank: Spank) -> Packet {
+    let present = VARIABLES.iter().filter_map(|name| Some((name.to_string_lossy(), spank.variable(name)?)));
+    present.fold(packet, |packet, (name, value)| packet.with_bytes(&name, &value))
 }
 
 pub fn task_started(spank: Spank) {
@@ -64,11 +73,12 @@ pub fn task_started(spank: Spank) {
     }
 }
 
-/// Runs in the task's own process, just before it executes. Only here are the output's real names known.
+/// Runs in the task's own process, just before it executes. Only here are the output's real names and the
+/// script's whole environment known.
 pub fn in_task(spank: Spank) {
     let Some(link) = link::installed().filter(|_| spank.number(sys::S_JOB_STEPID) == Some(BATCH_STEP)) else { return };
     let [stdout, stderr] = [1, 2].map(|fd| std::fs::read_link(format!("/proc/self/fd/{fd}")).unwrap_or_default());
-    let output = Packet::new(kind::OUTPUT).with_bytes("stdout", stdout.as_os_str().as_bytes());
+    let output = with_variables(Packet::new(kind::SCRIPT), spank).with_bytes("stdout", stdout.as_os_str().as_bytes());
     link.tell(&output.with_bytes("stderr", stderr.as_os_str().as_bytes()));
 }
 

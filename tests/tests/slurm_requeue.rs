@@ -125,7 +125,7 @@ fn a_node_fault_is_requeued_elsewhere_if_there_is_an_elsewhere() {
     assert_not_requeued(&cluster, &pinned, &pinned, "requires the faulty node node1");
     assert_not_requeued(&cluster, &cornered, &cornered, "no other node");
     start_again_now(&cluster, &moved);
-    assert_eq!(cluster.field(&moved, "ExcNodeList"), "node[1,3]");
+    assert_eq!(cluster.field(&moved, "ExcNodeList"), "node3,node1");
     cluster.await_output(&moved, "node2\nready");
 }
 

@@ -91,9 +91,9 @@ impl WatchedJob {
         self.has_batch = id == Some(BATCH_STEP);
         self.has_terminal |= !self.has_batch && step.has("SLURM_PTY_PORT");
         let known = |key| step.get(key).filter(|&number| number != NO_VAL);
-        self.array = known("array").filter(|&array| array != 0).zip(known("array_task"));
-        // Slurm 22.05 tells a plugin 0, whatever the count is.
-        self.restart = self.allocation.restart.or(known("restart")).unwrap_or(0);
+        // A step that was started from outside the job lacks these.
+        self.array = known("array").filter(|&array| array != 0).zip(known("array_task")).or(self.array);
+        self.restart = known("SLURM_RESTART_COUNT").unwrap_or(self.restart);
         self.name = step.get("SLURM_JOB_NAME");
         self.appends_output = step.bytes("SLURM_OPEN_MODE") == Some(b"a");
         if self.allocation.work_dir.is_none() {

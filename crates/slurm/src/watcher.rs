@@ -170,7 +170,7 @@ impl Watcher {
             match packet.kind() {
                 kind::ARMED => self.schedule.gate_armed = true,
                 kind::TASK => self.task_started(index, packet.get("pid").unwrap_or_default()),
-                kind::OUTPUT => self.output_named(&packet),
+                kind::SCRIPT => self.script_starts(&packet),
                 kind::ENDED => self.task_ended(index, &packet),
                 kind::TERM | kind::KILL => self.gate_fired(index, packet.kind() == kind::KILL),
                 kind::BYE => self.steps[index].said_bye = true,
@@ -188,9 +188,10 @@ impl Watcher {
         }
     }
 
-    fn output_named(&mut self, packet: &Packet) {
+    fn script_starts(&mut self, packet: &Packet) {
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| packet.path(name).unwrap_or_default().into());
         self.case.job.output = Some(Output { stdout, stderr });
+        self.case.job.restart = packet.get("SLURM_RESTART_COUNT").unwrap_or(0);
         self.case.output_seen = Some(Seen { bytes: [0; 2], written: Time::now() });
         self.record_job();
     }

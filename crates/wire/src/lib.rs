@@ -27,8 +27,8 @@ pub mod kind {
     pub const ARMED: &str = "armed";
     /// A task has started: `pid`.
     pub const TASK: &str = "task";
-    /// From the batch script's process: the paths `stdout` and `stderr`.
-    pub const OUTPUT: &str = "output";
+    /// From the batch script's process: the paths `stdout` and `stderr`, and its variables again.
+    pub const SCRIPT: &str = "script";
     /// A task has ended: `pid`, `rank`, `status`, and `held` if the plugin waits for [`GO`].
     pub const ENDED: &str = "ended";
     /// Slurm is about to send SIGTERM. The plugin waits for [`GO`].
