@@ -189,13 +189,16 @@ fn early_detection_ends_a_proven_hang_and_then_the_requeue_rules_apply() {
 fn two_hundred_tasks_that_time_out_together_all_get_their_verdicts() {
     needs_root!();
     const TASKS: usize = 200;
-    let cluster = Cluster::start(&Setup { conf: "NodeName=node[1-2] CPUs=128 RealMemory=32768", ..Setup::default() });
+    // Slurm itself loses launches when it starts this many at once on a small machine.
+    let conf = "NodeName=node[1-2] CPUs=128 RealMemory=32768\nSchedulerParameters=sched_interval=1,sched_max_job_start=15,bf_max_job_start=15";
+    let cluster = Cluster::start(&Setup { conf, ..Setup::default() });
     let array = cluster.submit(&format!("-t10 --array=1-{TASKS}"), &program("abba"));
     let tasks: Vec<_> = (1..=TASKS).map(|task| format!("{array}_{task}")).collect();
     tasks.iter().for_each(|task| cluster.await_ready(task, 1));
     cluster.as_root(&format!("sdiag --reset; scontrol update JobId={array} EndTime=now+5"));
 
     wait_until("the array to end", 150, || cluster.as_root("squeue --noheader").is_empty());
+    eprintln!("{}", cluster.as_root("grep -m1 'Time limit exh' $LAB_DIR/log/slurmctld.log; date")); //TMP
     tasks.iter().for_each(|task| cluster.await_output(task, "whyhung: mutex-deadlock"));
     assert_eq!(cluster.as_root("squeue --noheader --states=timeout").lines().count(), TASKS);
     cluster.assert_no_node_drained();
