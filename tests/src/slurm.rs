@@ -144,7 +144,7 @@ impl Cluster {
     }
 
     pub fn await_output(&self, job: &str, text: &str) {
-        wait_until(&format!("{text:?} in the output of job {job}"), 150, || self.output(job).contains(text));
+        wait_until(&format!("{text:?} in the output of job {job}"), 100, || self.output(job).contains(text));
     }
 
     /// Waits until `count` of the job's tasks have said `ready`.

@@ -198,7 +198,6 @@ fn two_hundred_tasks_that_time_out_together_all_get_their_verdicts() {
     cluster.as_root(&format!("sdiag --reset; scontrol update JobId={array} EndTime=now+5"));
 
     wait_until("the array to end", 150, || cluster.as_root("squeue --noheader").is_empty());
-    eprintln!("{}", cluster.as_root("grep -m1 'Time limit exh' $LAB_DIR/log/slurmctld.log; date")); //TMP
     tasks.iter().for_each(|task| cluster.await_output(task, "whyhung: mutex-deadlock"));
     assert_eq!(cluster.as_root("squeue --noheader --states=timeout").lines().count(), TASKS);
     cluster.assert_no_node_drained();

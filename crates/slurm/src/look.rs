@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use whyhung_capture::{MemoryCgroup, Request, Target};
 use whyhung_settings::Settings;
-use whyhung_snapshot::{EndedTask, Gap, Snapshot, Tick, Time, Trigger};
+use whyhung_snapshot::{EndedTask, Gap, Snapshot, Thread, Tick, Time, Trigger, Wait};
 use whyhung_worker::{Options, Worker};
 
 /// Every node holds its kill this long, since one node's deaths reach the others in milliseconds.
@@ -108,6 +108,12 @@ impl Case {
         let Snapshot { job, node, trigger, event, .. } = self.blank(manner.trigger, taken);
         snapshot = Snapshot { job, node, trigger, event, taken: Some(taken), ..snapshot };
         self.add_past(&mut snapshot, taken);
+        // On a busy node slurmstepd often waits a moment for a kernel lock, which says nothing about the job.
+        let waits_for_file =
+            |thread: &Thread| matches!(thread.wait, Some(Wait::File { .. })) && thread.blocked_ms >= Some(1000);
+        snapshot.processes.retain(|process| {
+            !process.daemon || trigger == Trigger::StuckKill || process.threads.iter().any(waits_for_file)
+        });
         let soon = Instant::now() + Duration::from_millis(300);
         let written = written.and_then(|mut worker| worker.receive(soon).ok()).flatten();
         snapshot.output_quiet_s = written.map(|written| taken.since(written).as_secs());
