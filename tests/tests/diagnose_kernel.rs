@@ -19,11 +19,11 @@ fn a_stalled_fuse_mount_is_named() {
     }
 }
 
-/// `until CLASS PID` looks until the verdict is CLASS, and keeps that report. An emulated guest is slow to get stuck.
+/// `until_it_is CLASS PID` looks until the verdict is CLASS, and keeps that report. An emulated guest is slow to get stuck.
 const GUEST: &str = r#"
     shared=$PWD; mkdir -m 1777 /run/test; cd /run/test
     until_it_is() {
-        for _ in $(seq 20); do
+        for _ in $(seq 10); do
             $WHYHUNG snap --pid "$2" --no-lines --out "$1" >/dev/null
             if grep -q "^Cause *$1" "$1/report.txt"; then break; fi
         done
@@ -31,8 +31,7 @@ const GUEST: &str = r#"
     }
     limited() { mkdir /sys/fs/cgroup/$1; echo $3 >/sys/fs/cgroup/$1/$2; sh -c "echo \$\$ >/sys/fs/cgroup/$1/cgroup.procs; $4" & }
 
-    limited small memory.max 32M 'tail /dev/zero; touch killed; exec sleep 600'
-    until [ -e killed ]; do sleep 0.2; done; until_it_is oom-kill $!
+    limited small memory.max 32M 'exec tail /dev/zero'; wait $! || dmesg >"$shared/oom-kill"
 
     limited throttled memory.high 16M 'exec tail /dev/zero'
     until_it_is memory-reclaim-stall $!; kill -9 $!
@@ -41,7 +40,8 @@ const GUEST: &str = r#"
     sh -c 'ulimit -c unlimited; kill -SEGV $$' & until_it_is core-dump $!; kill -9 $!
 
     mkdir /run/nfs/home; $VICTIM read /run/nfs/home >victim &
-    until grep -qs ready victim; do sleep 0.2; done; sleep 5; until_it_is network-fs-hang $!; eval "$RELEASE"
+    until grep -qs ready victim; do sleep 0.2; done; sleep 5; until_it_is network-fs-hang $!
+    dmesg -C; echo w >/proc/sysrq-trigger; dmesg -T >"$shared/blocked-tasks"; cat /proc/$!/stack >"$shared/stack"; eval "$RELEASE"
 "#;
 
 #[test]
@@ -59,13 +59,16 @@ fn memory_core_dumps_and_nfs_on_a_real_kernel() {
     let answer = |class: &str| {
         let answer = Answer::of(&[directory.path().join(class)]);
         answer.is(class, &[]);
-        eprintln!("{}", answer.text);
+
         answer
     };
-    answer("oom-kill").opens_with(&["of its 32 MiB limit"]);
+    answer("oom-kill").opens_with(&["(tail) for lack of memory", "MiB of heap"]);
     assert_eq!(answer("memory-reclaim-stall").verdict("fault"), "job");
-    answer("core-dump").opens_with(&["core dump"]);
+    answer("core-dump").opens_with(&["(sh) is held up by a core dump"]);
     let nfs = answer("network-fs-hang");
     nfs.opens_with(&["stuck on NFS at /run/nfs", "/run/nfs/home/data.bin"]);
     assert_eq!(nfs.json["requeue"]["recommended"], true);
+    for text in ["blocked-tasks", "stack"] {
+        Answer::of(&[directory.path().join(text)]).is("network-fs-hang", &[]).opens_with(&["stuck on NFS"]);
+    }
 }

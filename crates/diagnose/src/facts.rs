@@ -145,7 +145,12 @@ impl Facts<'_> {
         };
         if matches!(
             seen.activity,
-            Activity::Exchange(_) | Activity::LoaderWait | Activity::CrashHandler | Activity::Stopped
+            Activity::Exchange(_)
+                | Activity::LoaderWait
+                | Activity::CrashHandler
+                | Activity::Stopped
+                | Activity::Reclaim
+                | Activity::CoreDump
         ) {
             return None;
         }

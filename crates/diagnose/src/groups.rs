@@ -62,10 +62,10 @@ fn frames(table: &Table, stack: usize) -> Vec<Frame> {
     let reading = table.reading(stack);
     let landmarks = [reading.call, reading.site, reading.kernel_call.filter(|_| reading.activity.is_in_kernel())];
     let kernel_only = reading.kernel_frames == table.frames(stack).len();
-    let named_site = table.frame(stack, |reading| reading.site).is_some_and(|site| site.name.is_some());
+
     let frames = table.frames(stack).enumerate().map(|(index, known)| {
         let outside_call = reading.call.is_none_or(|call| index > call);
-        let telling = known.is_program() && (known.name.is_some() || !named_site)
+        let telling = known.is_program() && known.name.is_some()
             || known.is_signal()
             || known.has(Role::Crash)
             || kernel_only && !known.has(Role::Runtime);

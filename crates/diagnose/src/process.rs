@@ -46,7 +46,7 @@ impl<'a> Viewed<'a> {
             viewed.threads.iter_mut().for_each(|seen| seen.helper = true);
         }
         let moves_data = process.io_bytes_moved.is_some_and(|bytes| bytes >= WORKING_BYTES) && !viewed.is_bystander();
-        let moves_data = moves_data || viewed.threads.iter().any(|seen| seen.transfers);
+        let moves_data = moves_data && !process.dumping_core || viewed.threads.iter().any(|seen| seen.transfers);
         let own = || viewed.threads.iter().enumerate().filter(|(_, seen)| !seen.helper);
         let worker = (own().filter(|(_, seen)| seen.pace == Pace::Working))
             .min_by_key(|(_, seen)| (seen.activity != Activity::Compute, !seen.main))
@@ -63,7 +63,7 @@ impl<'a> Viewed<'a> {
             Activity::GpuSync if has_nccl => Lead { activity: Activity::Exchange(Call::Unnamed), ..lead },
             _ => lead,
         });
-        viewed.lead = lead.filter(|lead| viewed.worker.is_none() || beyond_help(lead));
+        viewed.lead = lead.filter(|lead| viewed.worker.is_none_or(|worker| worker != lead.thread && beyond_help(lead)));
         viewed
     }
 

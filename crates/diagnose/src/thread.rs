@@ -189,7 +189,7 @@ impl<'a> Seen<'a> {
             Pace::Still
         } else if !watched || verdict.is_none() {
             Pace::Unseen
-        } else if self.activity != Activity::Idle && (busy || !self.activity.may_doze()) {
+        } else if !matches!(self.activity, Activity::Idle | Activity::CoreDump) && (busy || !self.activity.may_doze()) {
             Pace::Working
         } else {
             Pace::Stirring

@@ -51,7 +51,7 @@ pub fn headline(report: &Report) -> String {
     };
     match verdict.class {
         class if report.pasted && class.is_hang() => format!("The text shows a hang: {class}."),
-        _ if report.pasted => judgement.replacen("It was", "The program was", 1),
+        _ if report.pasted => judgement.replacen("It ", "The program ", 1),
         Class::Unknown if report.trigger == Trigger::Manual => {
             format!("{name}{nodes} was not seen to work, and the cause is not known.")
         }

@@ -111,7 +111,7 @@ pub fn source(frame: &Frame) -> String {
         (Some(file), Some(line), _) => format!("{}:{line}", base_name(file)),
         (Some(file), None, _) => base_name(file).into(),
         _ if frame.kind == FrameKind::Kernel => "[kernel]".into(),
-        (None, _, Some(module)) if frame.offset.is_none() => base_name(module).into(),
+        (None, _, Some(module)) if frame.offset.is_none() && module.contains(".so") => base_name(module).into(),
         _ => String::new(),
     }
 }

@@ -2,6 +2,7 @@
 
 use super::phrases::by_place;
 use super::{Finding, ranks_of};
+use crate::activity::Activity;
 use crate::merge::Merged;
 use crate::surroundings::pressure_percent;
 use crate::words::{bytes, count, list};
@@ -93,7 +94,9 @@ fn what_fills(memory: &Memory) -> Option<String> {
 }
 
 pub fn thrashing<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
-    let (node, memory) = job.surroundings.memory.as_ref().filter(|(_, memory)| !memory.shared)?;
+    // The pressure in a cgroup that holds more than the job counts only if the job was caught waiting.
+    let caught = job.cohorts.iter().any(|cohort| matches!(cohort.activity(), Activity::Reclaim | Activity::Disk));
+    let (node, memory) = job.surroundings.memory.as_ref().filter(|(_, memory)| !memory.shared || caught)?;
     let percent = pressure_percent(memory).filter(|&percent| percent >= THRASHING_PERCENT)?;
     let limit = memory.high_bytes.into_iter().chain(memory.limit_bytes).min();
     let at_limit =

@@ -14,7 +14,7 @@ use crate::merge::Merged;
 use crate::words::ending;
 use crate::{Class, Confidence, Fault, Ranks, Verdict};
 use std::collections::BTreeSet;
-use whyhung_snapshot::{Trigger, text};
+use whyhung_snapshot::{Ending, Trigger, text};
 
 /// What the design asks for high confidence where there is no proof.
 const MINUTE_MS: u64 = 60_000;
@@ -182,6 +182,13 @@ fn add_surroundings(job: &Merged, finding: &mut Finding) {
     }
     if finding.class != Class::OomKill && around.oom_kills > Some(0) {
         finding.evidence.push("The kernel had killed one of the job's processes for lack of memory.".into());
+    }
+    // The count of a cgroup that holds more than the job may be about another process, so it is only a hint.
+    let shared_kills = around.memory.as_ref().is_some_and(|(_, memory)| memory.shared && memory.oom_kills > Some(0));
+    if shared_kills && finding.suspects.iter().any(|cohort| cohort.ending() == Some(Ending::Signal(9))) {
+        finding
+            .evidence
+            .push("That may have been for lack of memory: the surrounding cgroup has had an OOM kill.".into());
     }
     finding.evidence.extend(machine::log_lines(job, finding));
 }
