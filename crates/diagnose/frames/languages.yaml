@@ -30,6 +30,7 @@
     lock:
       - logging/__init__.py:{acquire,_acquireLock} <frozen*importlib._bootstrap>:{acquire,_lock_unlock_module}
       - multiprocessing/synchronize.py:__enter__ threading.py:{__enter__,_acquire_restore} <built-in>:acquire
+      - "{lock,locks,locking}.py:{acquire,__enter__}"
     condition:
       - threading.py:{wait,wait_for,acquire} queue.py:{get,put,join} multiprocessing/queues.py:{get,join}
       - multiprocessing/pool.py:{wait,get,next} multiprocessing/synchronize.py:{wait,wait_for}

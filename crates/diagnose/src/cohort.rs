@@ -85,6 +85,11 @@ impl Cohort {
         self.situation.pace == Pace::Working
     }
 
+    /// It waits for a local disk, which passes for work until it has lasted long.
+    pub fn uses_disk(&self) -> bool {
+        self.activity() == Activity::Disk && !self.traits().daemon
+    }
+
     pub fn ending(&self) -> Option<Ending> {
         self.situation.ending
     }

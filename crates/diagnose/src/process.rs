@@ -51,7 +51,8 @@ impl<'a> Viewed<'a> {
         let worker = (own().filter(|(_, seen)| seen.pace == Pace::Working))
             .min_by_key(|(_, seen)| (seen.activity != Activity::Compute, !seen.main))
             .or_else(|| own().filter(|_| moves_data).max_by_key(|(_, seen)| (seen.main, seen.activity)));
-        viewed.worker = worker.map(|(index, _)| index);
+        // What the scheduler's process does is never the job's work.
+        viewed.worker = worker.filter(|_| !process.daemon).map(|(index, _)| index);
         // Beside a working thread, only a wait that no work can end is worth telling.
         let beyond_help = |lead: &Lead| {
             lead.proved || lead.activity >= Activity::CrashHandler && lead.activity != Activity::AllocatorLock

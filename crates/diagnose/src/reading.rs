@@ -225,7 +225,11 @@ fn read_user(frames: &[&KnownFrame]) -> Reading {
     let from = signal.filter(|_| reading.crashed).or(reading.call).unwrap_or(0);
     let outside = || frames.iter().enumerate().skip(from);
     let named_caller = |&(index, frame): &(usize, &&KnownFrame)| index > from && frame.name.is_some();
-    reading.site = (outside().find(|(_, frame)| frame.is_program() && frame.name.is_some()))
+    let own = outside().find(|(_, frame)| frame.is_program() && frame.name.is_some());
+    // A Python line says more than the glue, with no source, through which it made its call.
+    let python = outside().find(|(_, frame)| frame.is_program() && frame.frame.kind == FrameKind::Python);
+    let glue = !reading.crashed && own.is_some_and(|(_, frame)| frame.frame.line.is_none());
+    reading.site = (python.filter(|_| glue).or(own))
         .or_else(|| outside().find(|(_, frame)| frame.is_program()))
         .or_else(|| {
             outside().filter(named_caller).find(|(_, frame)| {

@@ -153,7 +153,7 @@ impl<'a> Seen<'a> {
                     }
                     PipeWrite if reading.kernel_call.is_none() => Wait,
                     Stdin if self.thread.wait.is_some() => Wait,
-                    Lock if reading.vague_lock || gives_up => Wait,
+                    Lock if reading.vague_lock || gives_up && reading.roles.has(Role::Semaphore) => Wait,
                     Allocating => AllocatorLock,
                     Compute => Wait,
                     _ => by_stack,

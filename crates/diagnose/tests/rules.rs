@@ -238,6 +238,17 @@ fn survivors_and_a_dead_daemon_come_first() {
 }
 
 #[test]
+fn a_daemon_in_a_passing_kernel_wait_is_not_the_jobs_work() {
+    for way in [Way::Blocked(State::Uninterruptible, 1), Way::Loops] {
+        let job = node("a").rank(0, "pthread_mutex_lock update main", Way::Blocked(State::Sleeping, 90));
+        let job = job
+            .rank(1, "k:cgroup_kn_lock_live write", way)
+            .with(|s| (s.processes[1].daemon, s.processes[1].rank) = (true, None));
+        expect(&report([job]), Class::MutexDeadlock, Confidence::High, false);
+    }
+}
+
+#[test]
 fn the_order_of_nodes_and_a_second_snapshot_change_nothing() {
     let (a, b) = (|| node("a").rank(0, SUM, Way::Spins(0)), || node("b").rank(1, RECEIVE, Way::Spins(0)));
     assert_eq!(report([a(), b()]), report([b(), a(), node("b").rank(1, "solve main", Way::Loops)]));

@@ -36,10 +36,11 @@ pub fn streams(text: &str) -> BTreeMap<Option<Label>, String> {
 
 fn without_colour(text: &str) -> Cow<'_, str> {
     static NOISE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\u{feff}\u{200b}]")
+        Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00\u{feff}\u{200b}]")
             .expect("the pattern is valid")
     });
-    let text = if text.contains(['\x1b', '\u{feff}', '\u{200b}']) { NOISE.replace_all(text, "") } else { text.into() };
+    let text =
+        if text.contains(['\x1b', '\0', '\u{feff}', '\u{200b}']) { NOISE.replace_all(text, "") } else { text.into() };
     match text {
         _ if !text.contains('\n') => text.replace('\r', "\n").replace('\u{a0}', " ").into(),
         _ if text.contains('\u{a0}') => text.replace('\u{a0}', " ").into(),

@@ -13,9 +13,7 @@ use whyhung_snapshot::FrameKind;
 
 pub fn describe<'a>(job: &'a Merged<'a>) -> Finding<'a> {
     let working = job.all(|cohort| {
-        cohort.is_working()
-            || cohort.traits().running && job.pasted()
-            || cohort.activity() == Activity::Disk && !job.pasted()
+        cohort.is_working() || cohort.traits().running && job.pasted() || cohort.uses_disk() && !job.pasted()
     });
     let sleepers = job.all(|cohort| cohort.activity() == Activity::Sleep);
     match () {
@@ -93,7 +91,7 @@ fn spinning_pool<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
 }
 
 fn unknown<'a>(job: &'a Merged<'a>) -> Finding<'a> {
-    let live = job.all(|cohort| cohort.activity() != Activity::Ended);
+    let live = job.all(|cohort| cohort.activity() != Activity::Ended && !cohort.traits().daemon);
     let Some(activity) = live.iter().map(|cohort| cohort.activity()).max() else {
         let summary = if job.pasted() {
             "The text shows no stack that tells what was stuck."

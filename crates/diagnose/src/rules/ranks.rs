@@ -5,6 +5,7 @@ use super::phrases::by_place;
 use super::{Finding, MINUTE_MS, PATIENCE_MS, calm, processes, ranks_of, still_ms, waits};
 use crate::activity::{Activity, Call};
 use crate::cohort::Cohort;
+use crate::knowledge::{Role, Roles};
 use crate::merge::Merged;
 use crate::thread::Pace;
 use crate::words::{count, ending, span};
@@ -64,7 +65,7 @@ impl<'a> World<'a> {
         let those = |wanted: &dyn Fn(&Cohort) -> bool| {
             self.others.iter().copied().filter(|cohort| wanted(cohort)).collect::<Vec<_>>()
         };
-        let working = those(&|cohort| cohort.is_working() || cohort.activity() == Activity::Disk);
+        let working = those(&|cohort| cohort.is_working() || cohort.uses_disk());
         if !working.is_empty() {
             return self.straggler(working);
         }
@@ -290,6 +291,12 @@ impl<'a> World<'a> {
         };
         evidence.extend(job.how_long(&all).filter(|_| ms > 0));
         evidence.extend(suspects.first().into_iter().flat_map(|cohort| cohort.facts.iter().cloned()));
+        let shows_gpu = |cohort: &&Cohort| {
+            job.table.reading(cohort.stack).roles.meets(Roles::of(&[Role::Gpu, Role::GpuCommunication]))
+        };
+        if class == Class::GpuCollectiveHang && !self.waiters.iter().any(shows_gpu) {
+            evidence.push("No frame names the backend, so NCCL is assumed.".into());
+        }
         if self.unseen > 0 {
             evidence.push(format!("{} could not be seen, and may be the cause.", count(self.unseen, "other rank")));
         }
