@@ -83,8 +83,8 @@ fn each_way_for_open_mpi_ranks_to_be_stuck() {
     for (mode, class, suspects, phrase) in [
         ("barrier", "collective-mismatch", &[1][..], "MPI_Barrier, called from checkpoint"),
         ("ring", "mpi-stall", &[], "Ranks 0-2 wait in MPI_Recv"),
-        ("startup", "mpi-startup-hang", &[1], "ranks 0,2 wait in MPI_Init"),
-        ("finalize", "mpi-finalize-hang", &[1], "ranks 0,2 wait in MPI_Finalize"),
+        ("startup", "mpi-startup-hang", &[1], "Ranks 0,2 wait in MPI_Init"),
+        ("finalize", "mpi-finalize-hang", &[1], "Ranks 0,2 wait in MPI_Finalize"),
         ("prompt", "stdin-wait", &[1], "read_settings"),
         ("stop", "stopped", &[1], "Rank 1 has been stopped"),
         ("sleep", "sleeping", &[1], "Rank 1 is in the program's own sleep"),

@@ -40,7 +40,7 @@ fn ranks_that_wait_for_rank_0() {
     for mode in ["checkpoint", "serial"] {
         let answers = never_hung(mpirun(3, &workload("healthy/mpi_work")).arg(mode), &["slow-straggler"]);
         let straggling = answers.iter().find(|answer| answer.verdict("class") == "slow-straggler").unwrap();
-        straggling.is("slow-straggler", &[0]).opens_with(&["ranks 1-2 wait in MPI_Barrier"]);
+        straggling.is("slow-straggler", &[0]).opens_with(&["Ranks 1-2 wait in MPI_Barrier"]);
     }
 }
 

@@ -44,7 +44,10 @@ impl Facts<'_> {
                 .map(|tracer| format!("A debugger, process {tracer}, is attached to it.")),
         );
         facts.extend(self.kernel(seen, lead));
-        facts.extend(self.idle_threads(lead));
+        // Where the stuck thread looks harmless, people suspect the idle ones.
+        if matches!(lead.activity, Activity::Sleep | Activity::Allocating | Activity::AllocatorLock) {
+            facts.extend(self.idle_threads(lead));
+        }
         facts
     }
 
@@ -94,6 +97,14 @@ impl Facts<'_> {
                 }
                 Some(Wait::Join { tid }) => format!("waits for thread {tid} to end"),
                 _ if involved.len() == 1 => return None,
+                _ if seen.activity == Activity::AllocatorLock => {
+                    match self.table.frame(seen.stack, |reading| reading.foreign_lock) {
+                        Some(taker) => {
+                            format!("is inside the allocator, and waits for another lock in {}", taker.located())
+                        }
+                        None => "waits for the allocator's lock".into(),
+                    }
+                }
                 _ if seen.activity >= Activity::Lock => "waits for a lock".into(),
                 _ => "holds the lock".into(),
             };

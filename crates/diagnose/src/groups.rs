@@ -60,7 +60,9 @@ impl Groups {
 
 fn frames(table: &Table, stack: usize) -> Vec<Frame> {
     let reading = table.reading(stack);
-    let landmarks = [reading.call, reading.site, reading.kernel_call.filter(|_| reading.activity.is_in_kernel())];
+    let innermost = table.frames(stack).position(|frame| frame.name.is_some()).filter(|_| reading.is_off_the_loop());
+    let kernel_call = reading.kernel_call.filter(|_| reading.activity.is_in_kernel());
+    let landmarks = [reading.call, reading.site, reading.foreign_lock, kernel_call, innermost];
     let kernel_only = reading.kernel_frames == table.frames(stack).len();
 
     let frames = table.frames(stack).enumerate().map(|(index, known)| {

@@ -1,6 +1,6 @@
 //! One node's snapshot, read as a whole: who waits for whom there.
 
-use crate::activity::{Activity, Call};
+use crate::activity::Activity;
 use crate::cohort::{Situation, Traits};
 use crate::knowledge::{Role, Roles, base_name};
 use crate::process::{Lead, Viewed, sleeps_long};
@@ -116,8 +116,7 @@ impl<'a> NodeView<'a> {
             long_sleep: sleeps_long(seen),
             loader_worker: viewed.roles.and(reading.roles).has(Role::LoaderWorker),
             on_gpu: lead.activity.call().is_some() && self.exchanges_on_gpu(viewed, seen),
-            off_the_loop: lead.activity == Activity::Exchange(Call::Startup)
-                && !reading.roles.meets(Roles::WAITS.and(Roles::of(&[Role::Polling]))),
+            off_the_loop: reading.is_off_the_loop(),
             running: lead.activity == Activity::Compute && seen.running,
             exiting: process.exiting,
             daemon: process.daemon,

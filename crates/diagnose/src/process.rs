@@ -123,7 +123,7 @@ impl<'a> Viewed<'a> {
         let with =
             |activity: Activity| stuck().filter(move |(_, seen)| seen.activity == activity).map(|(index, _)| index);
         let allocating: Vec<usize> = with(Activity::AllocatorLock).collect();
-        let foreign = |index: &usize| table.reading(self.threads[*index].stack).foreign_lock;
+        let foreign = |index: &usize| table.reading(self.threads[*index].stack).foreign_lock.is_some();
         // One thread holds the allocator and wants another lock, while a second wants the allocator.
         if let Some(holder) = allocating.iter().copied().find(foreign).filter(|_| !allocating.iter().all(foreign)) {
             return Some(Lead { activity: Activity::Lock, involved: allocating, ..plain(holder) });

@@ -52,8 +52,8 @@ pub struct Reading {
     pub spins: bool,
     /// It was caught copying or reducing a message.
     pub transfers: bool,
-    /// It waits for a lock that is not the allocator's own, while inside the allocator.
-    pub foreign_lock: bool,
+    /// Inside the allocator, the frame that waits for a lock which is not the allocator's own.
+    pub foreign_lock: Option<usize>,
     /// Python builds its events and queues on locks, and only Python frames tell those from a real lock.
     pub vague_lock: bool,
 }
@@ -67,6 +67,7 @@ impl Reading {
         reading.callers = reading.call.map_or(0, |call| user.len() - call - 1);
         reading.call = reading.call.map(|call| call + kernel_frames);
         reading.site = reading.site.map(|site| site + kernel_frames);
+        reading.foreign_lock = reading.foreign_lock.map(|taker| taker + kernel_frames);
         (reading.kernel_frames, reading.in_user_space) = (kernel_frames, reading.activity);
         reading.roles = reading.roles.and(roles_of(kernel));
         if let Some((index, activity)) = read_kernel(kernel) {
@@ -82,6 +83,12 @@ impl Reading {
             reading.call = reading.kernel_call.or(kernel.iter().position(|frame| !frame.has(Role::Runtime)));
         }
         reading
+    }
+
+    /// It is in start-up, and not in the loop that waits for other ranks.
+    pub fn is_off_the_loop(&self) -> bool {
+        self.activity == Activity::Exchange(Call::Startup)
+            && !self.roles.meets(Roles::WAITS.and(Roles::of(&[Role::Polling])))
     }
 }
 
@@ -207,7 +214,8 @@ fn read_user(frames: &[&KnownFrame]) -> Reading {
     let held_up = matches!(way, Some(Role::Lock | Role::Sleep | Role::Yield | Role::Condition));
 
     if allocator.is_some() && held_up {
-        (reading.activity, reading.call, reading.foreign_lock) = (Activity::AllocatorLock, allocator, !in_allocator);
+        (reading.activity, reading.call, reading.foreign_lock) =
+            (Activity::AllocatorLock, allocator, (!in_allocator).then_some(first_named));
     } else if reading.crashed {
         reading.activity = Activity::CrashHandler;
     } else if allocator.is_some() && in_allocator {
@@ -222,7 +230,7 @@ fn read_user(frames: &[&KnownFrame]) -> Reading {
         read_library_call(frames, way, &mut reading);
     }
 
-    let from = signal.filter(|_| reading.crashed).or(reading.call).unwrap_or(0);
+    let from = signal.filter(|_| reading.activity == Activity::CrashHandler).or(reading.call).unwrap_or(0);
     let outside = || frames.iter().enumerate().skip(from);
     let named_caller = |&(index, frame): &(usize, &&KnownFrame)| index > from && frame.name.is_some();
     let own = outside().find(|(_, frame)| frame.is_program() && frame.name.is_some());

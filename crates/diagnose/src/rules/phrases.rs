@@ -48,6 +48,14 @@ pub fn by_place<'a>(cohorts: &[&'a Cohort]) -> Vec<Vec<&'a Cohort>> {
     places
 }
 
+/// `255 other ranks wait`. The evidence goes on to say who and where.
+pub fn others_wait(waiters: &[&Cohort]) -> String {
+    let ranked = waiters.iter().all(|cohort| cohort.situation.ranked);
+    let (number, noun) =
+        if ranked { (ranks_of(waiters).len(), "other rank") } else { (processes(waiters), "other process") };
+    format!("{} {}", count(number, noun), if number == 1 { "waits" } else { "wait" })
+}
+
 impl Merged<'_> {
     pub(super) fn subject(&self, cohorts: &[&Cohort]) -> Subject {
         let (ranks, total) = (ranks_of(cohorts), processes(cohorts));

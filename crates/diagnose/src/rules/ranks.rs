@@ -1,7 +1,7 @@
 //! Ranks that wait for each other.
 
 use super::machine::gpu_error;
-use super::phrases::by_place;
+use super::phrases::{by_place, others_wait};
 use super::{Finding, MINUTE_MS, PATIENCE_MS, calm, processes, ranks_of, still_ms, waits};
 use crate::activity::{Activity, Call};
 use crate::cohort::Cohort;
@@ -131,13 +131,12 @@ impl<'a> World<'a> {
         if processes(&working) > processes(&self.waiters) && ms < MINUTE_MS || !self.are_still() || !computes {
             return None;
         }
-        let (subject, waiting) = (job.subject(&working), job.subject(&self.waiters).lower());
+        let subject = job.subject(&working);
         let summary = format!(
-            "{} working{}, while {} in {}.",
+            "{} working{}, and {}.",
             subject.is(),
             job.at_site(by_place(&working)[0][0]),
-            waiting.does("wait"),
-            job.call_names(&self.waiters)
+            others_wait(&self.waiters)
         );
         let confidence = if job.pasted() { Confidence::Low } else { Confidence::Medium };
         let evidence = (ms > 0).then(|| format!("The wait has lasted at least {}.", span(ms))).into_iter().collect();
@@ -187,8 +186,7 @@ impl<'a> World<'a> {
             _ => Confidence::Medium,
         };
         let class = if self.all_in(Call::Startup) { Class::MpiStartupHang } else { Class::RankDied };
-        let waiting = job.subject(&self.waiters).lower().does("wait");
-        let summary = format!("{subject} {how}, and {waiting} in {}.", job.call_names(&self.waiters));
+        let summary = format!("{subject} {how}, and {}.", others_wait(&self.waiters));
         let evidence = job.how_long(&self.waiters).into_iter().collect();
         Some(self.with_waiters(Finding {
             class,
@@ -280,8 +278,7 @@ impl<'a> World<'a> {
             Some(place) => {
                 evidence.extend(job.each_place(&places[1..], "also wait"));
                 evidence.extend(job.each_place(&others, "wait"));
-                let waiting = format!("{} in {}", waiting.lower().does("wait"), job.call_names(&rest));
-                format!("{}{}, while {waiting}.", job.subject(place).is(), self.odd_place(place[0]))
+                format!("{}{}, and {}.", job.subject(place).is(), self.odd_place(place[0]), others_wait(&rest))
             }
             None if others.len() == 1 => format!("{}{}.", waiting.does("wait"), job.in_place(rest[0])),
             None => {
