@@ -10,6 +10,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     bindgen::builder()
         .header_contents("plugin.h", "#include <stdint.h>\n#include <slurm/spank.h>")
         .clang_args(env::var("SLURM_INCLUDE_DIR").map(|dir| format!("-I{dir}")))
+        // A cross linker such as Zig hides the system's headers.
+        .clang_arg("-idirafter/usr/include")
         .allowlist_function("spank_(context|get_item|getenv|option_register)|slurm_(info|error)")
         .allowlist_var("SLURM_VERSION_NUMBER")
         .prepend_enum_name(false)

@@ -86,7 +86,9 @@ fn through_step(controller: &Controller, job: &JobState, wish: Wish) -> io::Resu
     srun.args(["--jobid", &id, "--nodes", &nodes, "--ntasks", &nodes, "--ntasks-per-node=1", "--cpus-per-task=1"]);
     srun.args(["--overlap", "--mem=0", "--gres=none", "--mpi=none", "--cpu-bind=none", "--immediate=20", "--time=1"]);
     srun.args(["--job-name=whyhung", "--whyhung=off", "--chdir=/", "--input=none", "--label", "--quiet"]);
-    srun.arg(std::env::current_exe()?).args([RELAY_COMMAND, &id, &wish.samples.to_string(), &wish.lines.to_string()]);
+    // After an upgrade the kernel marks the name of a running watcher's program.
+    let program = std::env::current_exe()?.with_file_name("whyhung");
+    srun.arg(program).args([RELAY_COMMAND, &id, &wish.samples.to_string(), &wish.lines.to_string()]);
     let output = srun.output().map_err(|error| io::Error::other(format!("srun: {error}")))?;
     let mut by_task: BTreeMap<&str, Vec<u8>> = BTreeMap::new();
     let text = String::from_utf8_lossy(&output.stdout);
