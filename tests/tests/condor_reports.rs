@@ -161,6 +161,28 @@ fn a_job_over_its_memory_limit_is_told_so() {
 }
 
 #[test]
+fn no_look_takes_a_job_over_its_memory_limit() {
+    needs_root!();
+    let pool = Pool::start(&Setup::default());
+    let fills = "import os, time
+paths = dict(line.strip().split(':', 2)[1:] for line in open('/proc/self/cgroup'))
+usage = f'memory{paths[\"memory\"]}/memory.usage_in_bytes' if 'memory' in paths else paths[''] + '/memory.current'
+kept = []
+while int(open(f'/sys/fs/cgroup/{usage}').read()) < 120 << 20:
+    kept.append(b'x' * (1 << 20))
+print('ready', flush=True)
+time.sleep(float(os.environ['SECONDS']))";
+    pool.program("fills", &format!("#!/usr/bin/python3\n{fills}"));
+    let looked_at =
+        pool.submit("fills", &[PROXY, "environment = SECONDS=12", "+WhyhungStall = 3", "+WhyhungLimit = 10"]);
+    let held = pool.submit("fills", &[PROXY, "environment = SECONDS=1000", LIMIT]);
+    assert_eq!(pool.await_end(&looked_at)["ExitCode"], 0);
+    assert_eq!(pool.await_end(&held)["HoldReasonCode"], 46);
+    let report = pool.report(&held);
+    assert!(report["memory"]["oom_kills"] == 0 && report["gaps"].to_string().contains("memory limit"), "{report}");
+}
+
+#[test]
 fn a_large_cluster_gets_twenty_reports_of_a_class_and_a_line_for_the_rest() {
     needs_root!();
     let pool = Pool::start(&Setup { conf: ROOMY, ..Setup::default() });

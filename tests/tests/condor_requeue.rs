@@ -93,13 +93,13 @@ fn a_node_fault_moves_the_job_but_never_strands_it() {
         "wedges",
         "#!/bin/sh\ngrep -q '^NumJobStarts = 0' $_CONDOR_JOB_AD || exit 0\nmkfifo driver; exec cat driver",
     );
-    let lines = [ASKS, PROXY, "allowed_job_duration = 20", "rank = TARGET.Machine == \"node2\""];
+    let lines = [ASKS, PROXY, "allowed_job_duration = 28", "rank = TARGET.Machine == \"node2\""];
     let moves = pool.submit("wedges", &lines);
     let bound = ["requirements = TARGET.Machine == \"node2\"", "+WhyhungAvoidSeconds = 10"];
     let stays = pool.submit("wedges", &[&lines[..], &bound].concat());
     for (job, slot) in [(&moves, "slot1"), (&stays, "slot2")] {
-        assert_eq!(pool.report(job)["verdict"]["fault"], "node");
         let ad = pool.await_ad(job, "the rerun", |ad| ad["JobStatus"] == COMPLETED);
+        assert_eq!(pool.report(job)["verdict"]["fault"], "node");
         assert!(ad["ChirpWhyhungAvoid"] == "node2" && ad["LastRemoteHost"].as_str().unwrap().starts_with(slot), "{ad}");
     }
     let ad = pool.ad(&stays);

@@ -72,6 +72,11 @@ pub fn counters(memory_dir: Option<&Path>, cpu_dir: Option<&Path>) -> Counters {
     Counters { cpu_ms, memory_bytes, oom_kills }
 }
 
+/// How many more bytes the memory cgroup can take, which is exact only below `enough`. `None` if it has no limit.
+pub fn room(directory: &Path, enough: u64) -> Option<u64> {
+    crate::memory::Cgroup::open(directory).ok()?.room(enough)
+}
+
 /// The `NAME` of a `step_NAME` component in a process's `cgroup` file.
 pub(crate) fn step(memberships: &str) -> Option<String> {
     memberships.split(['/', '\n']).find_map(|component| component.strip_prefix("step_")).map(String::from)

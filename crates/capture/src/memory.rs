@@ -49,6 +49,16 @@ impl Cgroup {
         self.either("memory.usage_in_bytes", "memory.current")
     }
 
+    fn limit(&self) -> Option<u64> {
+        self.either("memory.limit_in_bytes", "memory.max").filter(|limit| *limit < NO_LIMIT)
+    }
+
+    /// What more fits under the limit. Cached files count as room, and are looked up only if `enough` is not free.
+    pub fn room(&self, enough: u64) -> Option<u64> {
+        let free = self.limit()?.saturating_sub(self.usage()?);
+        Some(if free >= enough { free } else { free + self.read(false).0.breakdown.get("file").unwrap_or(&0) })
+    }
+
     pub fn oom_kills(&self) -> Option<u64> {
         if self.v1 {
             self.sum_below(|files| number(&files.head("memory.oom_control").ok()?, "oom_kill"))
@@ -77,7 +87,7 @@ impl Cgroup {
             shared,
             usage_bytes,
             peak_bytes: self.either("memory.max_usage_in_bytes", "memory.peak"),
-            limit_bytes: self.either("memory.limit_in_bytes", "memory.max").filter(|limit| *limit < NO_LIMIT),
+            limit_bytes: self.limit(),
             high_bytes: self.files.number("memory.high"),
             swap_bytes: if self.v1 { swap.zip(usage_bytes).map(|(both, ram)| both.saturating_sub(ram)) } else { swap },
             oom_kills: self.oom_kills(),

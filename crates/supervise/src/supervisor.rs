@@ -3,11 +3,12 @@
 use crate::signals::{self, Received, Signals};
 use crate::{Error, Observer, Options, Outcome, Signal, observe};
 use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use whyhung_capture::{Captured, Look, Request, Target, capture, tree};
-use whyhung_snapshot::{EndedTask, Ending, Job, Snapshot, Tick, Trigger};
+use whyhung_capture::{Captured, Look, Request, Target, capture, cgroup, tree};
+use whyhung_snapshot::{EndedTask, Ending, Gap, Job, Snapshot, Tick, Trigger};
 
 /// A minute between two looks tells a stall from a long call.
 const LOOK_AHEAD: Duration = Duration::from_secs(65);
@@ -17,6 +18,9 @@ const SHORTEST_LIMIT: Duration = Duration::from_secs(4);
 const BETWEEN_CAPTURES: Duration = Duration::from_secs(10);
 /// How long processes get to go after SIGKILL.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(3);
+/// In the job's own cgroup our memory counts against its limit. A capture takes 10 to 25 MB, much of it for lines.
+const ROOM_FOR_LINES: u64 = 48 << 20;
+const ROOM_FOR_STACKS: u64 = 16 << 20;
 const MAX_HISTORY: usize = 240;
 const MAX_ENDED: usize = 256;
 
@@ -42,6 +46,8 @@ struct Supervisor<'a, O> {
     timed_out: bool,
     /// When a signal that may end the job was last passed on. Deaths after the first are not recorded.
     last_kill: Option<Instant>,
+    /// The soft kill that is being held.
+    owed: Option<i32>,
     events: u32,
     gauge: observe::Gauge,
     look: Option<Look>,
@@ -68,6 +74,7 @@ pub fn supervise(mut command: Command, options: &Options, observer: &mut impl Ob
         ending: None,
         timed_out: false,
         last_kill: None,
+        owed: None,
         events: 0,
         gauge: observe::Gauge::default(),
         look: None,
@@ -80,7 +87,10 @@ pub fn supervise(mut command: Command, options: &Options, observer: &mut impl Ob
     supervisor.set(Timer::Look, options.look_at);
     supervisor.set(Timer::Tick, Some(options.tick));
     crate::footprint::release_code();
-    supervisor.run();
+    // A bug of ours costs a capture, and not the job.
+    while catch_unwind(AssertUnwindSafe(|| supervisor.run())).is_err() {
+        supervisor.owed.take().inspect(|signal| signals::send(supervisor.command, *signal));
+    }
     Ok(Outcome { ending: supervisor.ending.unwrap_or_default(), timed_out: supervisor.timed_out })
 }
 
@@ -161,8 +171,10 @@ impl<O: Observer> Supervisor<'_, O> {
         let due = !self.timed_out && self.last_kill.is_none_or(|last| last.elapsed() > BETWEEN_CAPTURES);
         match Signal::try_from(number).ok().filter(|signal| due && self.options.soft_kills.contains(signal)) {
             Some(signal) => {
+                self.owed = Some(number);
                 let trigger = self.observer.soft_kill(signal);
                 self.report(trigger, arrived, true, forward);
+                self.owed = None;
             }
             None => forward(),
         }
@@ -187,11 +199,18 @@ impl<O: Observer> Supervisor<'_, O> {
 
     /// A look at a job that runs on gives way to a soft kill and to the timeout, and is then dropped.
     fn look(&mut self, since: Instant, ending: bool, release: impl FnOnce()) -> Option<Snapshot> {
+        let own_cgroup = self.options.memory_cgroup.as_ref().filter(|memory| !memory.shared);
+        let room = own_cgroup.and_then(|memory| cgroup::room(&memory.directory, ROOM_FOR_LINES)).unwrap_or(u64::MAX);
+        if !ending && room < ROOM_FOR_LINES {
+            return None;
+        }
         let hold_until = since + self.options.max_hold;
         let timeout = self.timers.iter().find(|(_, timer)| *timer == Timer::Timeout).map(|(at, _)| *at);
         let deadline = hold_until + self.options.naming_time;
         let request = Request {
             memory_cgroup: self.options.memory_cgroup.clone(),
+            user_stacks: room >= ROOM_FOR_STACKS,
+            lines: room >= ROOM_FOR_LINES,
             ending,
             hold_until,
             deadline: timeout.filter(|_| !ending).map_or(deadline, |timeout| timeout.min(deadline)),
@@ -199,7 +218,11 @@ impl<O: Observer> Supervisor<'_, O> {
             cancel: (!ending).then(|| self.signals.soft_kills.clone()),
             ..Request::new(vec![Target::Tree { root: std::process::id(), include_root: false }])
         };
-        let Captured { snapshot, look } = capture(request, release);
+        let Captured { mut snapshot, look } = capture(request, release);
+        if room < ROOM_FOR_LINES {
+            let left_out = if room < ROOM_FOR_STACKS { "stacks" } else { "source lines" };
+            snapshot.gaps.push(Gap::new(left_out, "reading them could have taken the job over its memory limit"));
+        }
         if !ending && whyhung_worker::readable(self.signals.soft_kills.as_fd(), Instant::now()) {
             return None;
         }
