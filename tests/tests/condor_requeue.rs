@@ -86,14 +86,17 @@ fn a_node_fault_moves_the_job_but_never_strands_it() {
     let conf = "SLOT_TYPE_1 = 50%\nSLOT_TYPE_2 = 50%\nSLOT_TYPE_2_PARTITIONABLE = true\nNUM_SLOTS_TYPE_2 = 1\n\
         SLOT_TYPE_2_STARTD_ATTRS = Machine\nSLOT_TYPE_2_Machine = \"node2\"";
     let pool = Pool::start(&Setup { conf, ..Setup::default() });
-    // No test can wedge a GPU, so this site counts the wait in opening a FIFO as its driver's.
-    let frames = "- library: a driver\n  kernel:\n    gpu-driver: [wait_for_partner]\n";
+    // No test can wedge a GPU, so this site counts the uninterruptible wait in `vfork` as its driver's.
+    let frames = "- library: a driver\n  kernel:\n    gpu-driver: [kernel_clone, _do_fork, wait_for_vfork_done]\n";
     fs::write(pool.lab_dir().join("etc/whyhung/frames.yaml"), frames).unwrap();
+    let blocks =
+        "import os; os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'fifo', 0, 0)])";
+    let first_run = "grep -q '^NumJobStarts = 0' $_CONDOR_JOB_AD";
     pool.program(
         "wedges",
-        "#!/bin/sh\ngrep -q '^NumJobStarts = 0' $_CONDOR_JOB_AD || exit 0\nmkfifo driver; exec cat driver",
+        &format!("#!/bin/sh\n{first_run} || exit 0\nmkfifo fifo; /usr/bin/python3 -c \"{blocks}\"; exit 1"),
     );
-    let lines = [ASKS, PROXY, "allowed_job_duration = 28", "rank = TARGET.Machine == \"node2\""];
+    let lines = [ASKS, PROXY, "allowed_job_duration = 15", "rank = TARGET.Machine == \"node2\""];
     let moves = pool.submit("wedges", &lines);
     let bound = ["requirements = TARGET.Machine == \"node2\"", "+WhyhungAvoidSeconds = 10"];
     let stays = pool.submit("wedges", &[&lines[..], &bound].concat());
