@@ -184,7 +184,8 @@ fn loader<'a>(job: &'a Merged<'a>, suspects: &[&'a Cohort]) -> Option<Option<Fin
     let ms = if workers.is_empty() { still_ms(&trainers) } else { still_ms(&workers) };
     let confidence = match workers.iter().map(|cohort| cohort.activity()).max() {
         _ if first.traits().proved => Some(Confidence::High),
-        Some(Activity::Socket) => job.confidence_in_long_call(ms),
+        Some(activity) if activity == Activity::Socket || activity.is_passive() => job.confidence_in_long_call(ms),
+        None if !job.cohorts.iter().any(|cohort| cohort.traits().loader_worker) => job.confidence_in_long_call(ms),
         Some(Activity::Sleep) => Some(job.confidence_in_plain_wait(ms).min(Confidence::Medium)),
         _ => Some(job.confidence_in_plain_wait(ms)),
     };
