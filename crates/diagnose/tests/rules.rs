@@ -249,6 +249,19 @@ fn a_daemon_in_a_passing_kernel_wait_is_not_the_jobs_work() {
 }
 
 #[test]
+fn a_running_rank_with_no_stack_is_not_known_to_work() {
+    let blind = |quiet_s| {
+        let job = node("a").rank(0, SUM, Way::Spins(65)).rank(1, SUM, Way::Spins(65));
+        report([job.with(|s| {
+            s.processes[1].threads[0].samples.iter_mut().for_each(|sample| sample.stack = None);
+            s.output_quiet_s = Some(quiet_s);
+        })])
+    };
+    expect(&blind(600), Class::Unknown, Confidence::Low, false);
+    expect(&blind(1), Class::Progressing, Confidence::Low, false);
+}
+
+#[test]
 fn the_order_of_nodes_and_a_second_snapshot_change_nothing() {
     let (a, b) = (|| node("a").rank(0, SUM, Way::Spins(0)), || node("b").rank(1, RECEIVE, Way::Spins(0)));
     assert_eq!(report([a(), b()]), report([b(), a(), node("b").rank(1, "solve main", Way::Loops)]));

@@ -40,8 +40,14 @@ fn progressing<'a>(job: &'a Merged<'a>, working: &[&'a Cohort]) -> Finding<'a> {
     let watched = working.iter().any(|cohort| cohort.age_ms >= MINUTE_MS);
     let confidence = match () {
         _ if job.pasted() => Confidence::Low,
-        // A rank that spins in a wait looks like any other running process, until its stack is known.
-        _ if working.iter().all(|cohort| job.table.frames(cohort.stack).len() == 0) => Confidence::Low,
+        _ if job.lack_stacks(working) && !wrote_lately => {
+            let summary = format!(
+                "{} using the CPU, but no stack shows whether that is work or a spinning wait.",
+                job.subject(working).is()
+            );
+            return Finding { summary, evidence, ..Finding::default() };
+        }
+        _ if job.lack_stacks(working) => Confidence::Low,
         _ if wrote_lately && watched => Confidence::High,
         _ => Confidence::Medium,
     };

@@ -70,6 +70,11 @@ impl<'a> Merged<'a> {
         self.cohorts.iter().any(Cohort::is_working)
     }
 
+    /// A rank that spins in a wait looks like any other running process, until its stack is known.
+    fn lack_stacks(&self, cohorts: &[&Cohort]) -> bool {
+        cohorts.iter().all(|cohort| cohort.traits().running && self.table.frames(cohort.stack).len() == 0)
+    }
+
     /// For a wait that has no healthy reason to last.
     fn confidence_in_plain_wait(&self, still_ms: u64) -> Confidence {
         match still_ms {

@@ -128,7 +128,11 @@ impl<'a> World<'a> {
         let job = self.job;
         let ms = still_ms(&self.waiters);
         let computes = working.iter().any(|cohort| cohort.activity().call().is_none());
-        if processes(&working) > processes(&self.waiters) && ms < MINUTE_MS || !self.are_still() || !computes {
+        if processes(&working) > processes(&self.waiters) && ms < MINUTE_MS
+            || !self.are_still()
+            || !computes
+            || job.lack_stacks(&working)
+        {
             return None;
         }
         let subject = job.subject(&working);
