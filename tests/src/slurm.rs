@@ -1,6 +1,6 @@
 //! A throwaway cluster of real Slurm daemons with whyhung installed, driven as its users would drive it.
 
-use crate::{checkout, output_of, scratch, wait_for, wait_until, workload};
+use crate::{checkout, output_of, wait_for, wait_until, workload};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -38,7 +38,9 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(setup: &Setup<'_>) -> Self {
-        let (root, prefix) = (scratch(), setup.prefix.unwrap_or_else(|| crate::prefix()).to_owned());
+        // Not in /tmp, which a job may have a private one of.
+        let root = tempfile::Builder::new().prefix("whyhung-test.").tempdir_in("/var/tmp").unwrap();
+        let prefix = setup.prefix.unwrap_or_else(|| crate::prefix()).to_owned();
         let (dir, place) = (root.path(), prefix.display());
         fs::set_permissions(dir, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
         fs::write(dir.join("plugstack"), format!("optional {place}/lib/whyhung/spank_whyhung.so\n")).unwrap();

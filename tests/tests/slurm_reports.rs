@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use whyhung_snapshot::{Ending, Snapshot, store};
 use whyhung_tests::slurm::{Cluster, Setup, USER, program, ranks_in, report_in, threads_in};
-use whyhung_tests::{needs_root, output_of, wait_until, whyhung};
+use whyhung_tests::{needs_root, output_of, scratch, wait_until, whyhung};
 
 fn assert_straggler(report: &Value, others: &[u32]) {
     assert_eq!(ranks_in(report, "MPI_Recv"), [1]);
@@ -171,6 +171,39 @@ fn allocations_arrays_and_heterogeneous_jobs_get_their_reports() {
     cluster.await_clean();
     let reports = cluster.as_user("ls -d whyhung-*");
     assert_eq!(reports.lines().collect::<Vec<_>>(), ["1", "2", &het, &array].map(|id| format!("whyhung-{id}")));
+}
+
+#[test]
+fn a_private_tmp_and_an_adopted_process_are_seen_and_the_report_outlives_them() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup { conf: "JobContainerType=job_container/tmpfs", ..Setup::default() });
+    // The name is the test's own, since the report goes to the node's real /tmp.
+    let kept = scratch();
+    let options = format!("-w node1 -D /tmp --whyhung-dir={} -o $PWD/slurm-%j.out", kept.path().display());
+    let job = cluster.run_until_ready(&options, &format!("cp {} .; ./abba", program("abba")));
+    let adopt = format!(
+        "echo $$ >$(find /sys/fs/cgroup/freezer -path '*/job_{job}/step_extern')/cgroup.procs; exec lab-user {}",
+        program("free_hang")
+    );
+    cluster.on_node("node1", &format!("bash -c '{}' &>$LAB_DIR/home/slurm-adopted.out &", adopt.replace('\'', "\"")));
+    cluster.await_ready("adopted", 1);
+    cluster.as_user(&format!("scancel {job}"));
+    cluster.await_end(&job);
+    let report = report_in(&kept.path().join(format!("whyhung-{job}")));
+    assert_eq!([threads_in(&report, "flush_journal"), threads_in(&report, "arena_release")], [1, 1]);
+    cluster.assert_no_node_drained();
+}
+
+#[test]
+fn a_preempted_or_requeued_job_is_reported_as_such() {
+    needs_root!();
+    let conf = "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\nPartitionName=lab Nodes=ALL Default=YES\nPartitionName=urgent Nodes=ALL PriorityTier=2";
+    let cluster = Cluster::start(&Setup { conf, ..Setup::default() });
+    let [preempted, requeued] =
+        ["node1", "node2"].map(|node| cluster.run_until_ready(&format!("-w {node}"), &program("abba")));
+    cluster.submit("-p urgent -w node1 --exclusive", "true");
+    cluster.as_user(&format!("scontrol requeue {requeued}"));
+    assert_eq!([&cluster.report(&preempted)["trigger"], &cluster.report(&requeued)["trigger"]], ["preempt", "requeue"]);
 }
 
 #[test]
