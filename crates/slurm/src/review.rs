@@ -136,7 +136,7 @@ fn worth_keeping(job: &WatchedJob, cause: &Cause, trigger: Trigger, verdict: &Ve
         (_, Trigger::StepKill) => {
             verdict.class.is_hang() && verdict.class != Class::RankDied && verdict.confidence > Confidence::Low
         }
-        _ => !verdict.class.is_work() && !job.has_terminal,
+        _ => !(verdict.class.is_work() && verdict.confidence > Confidence::Low || job.has_terminal),
     }
 }
 

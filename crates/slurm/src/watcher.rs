@@ -27,6 +27,7 @@ use whyhung_wire::{Hold, Packet, Received, kind};
 
 /// Slurm signals a job's steps one after another. Gates that follow this closely belong to the same kill.
 const SAME_KILL: Duration = Duration::from_secs(3);
+const SLOWEST_KILL: Duration = Duration::from_secs(30);
 /// The capture lets go this long before the gate would.
 const HOLD_MARGIN: Duration = Duration::from_millis(40);
 
@@ -45,7 +46,8 @@ pub struct Watcher {
     deadline: Instant,
     joining: Vec<UnixStream>,
     steps: Vec<Step>,
-    same_kill_until: Instant,
+    /// When a gate last fired that others may follow.
+    last_kill: Option<Instant>,
     reviews: Allowance,
     requests: Allowance,
     /// What the job's cgroups counted when last read.
@@ -86,7 +88,7 @@ impl Watcher {
             deadline: now,
             joining: Vec::new(),
             steps: Vec::new(),
-            same_kill_until: now,
+            last_kill: None,
             reviews: Allowance::new(Duration::from_secs(10)),
             requests: Allowance::new(Duration::from_secs(2)),
             oom_count: 0,
@@ -215,7 +217,7 @@ impl Watcher {
         if self.are_new_oom_kills(oom_kills) && !killed && self.reviews.take() {
             self.review(&Cause::Incident(Trigger::Oom));
         } else if was_last && self.timer_snapshot_is_due() {
-            self.same_kill_until = Instant::now() + SAME_KILL;
+            self.last_kill = Some(Instant::now());
             self.review(&Cause::Timer { first_of_step });
         }
         self.release(index);
@@ -226,8 +228,11 @@ impl Watcher {
     }
 
     fn end_was_seen(&self) -> bool {
-        Instant::now() < self.same_kill_until
-            || [runtime::ENDED, runtime::STUCK].iter().any(|mark| self.case.runtime.has(mark))
+        let (now, runtime) = (Instant::now(), &self.case.runtime);
+        // On an overloaded node the next gate can be slow to come, and then so is the review of the first.
+        let same_kill =
+            self.last_kill.is_some_and(|at| now < at + SAME_KILL || now < at + SLOWEST_KILL && runtime.is_busy());
+        same_kill || [runtime::ENDED, runtime::STUCK].iter().any(|mark| runtime.has(mark))
     }
 
     fn are_new_oom_kills(&mut self, count: Option<u64>) -> bool {
@@ -256,7 +261,7 @@ impl Watcher {
             (ends_job || self.reviews.take()) && !self.review(&cause)
         };
         if more_gates_follow {
-            self.same_kill_until = Instant::now() + SAME_KILL;
+            self.last_kill = Some(Instant::now());
         }
         self.release(index);
     }
