@@ -25,7 +25,12 @@ enum Command {
     /// Delivers the reports that are still in this node's spool
     Flush,
     #[command(name = whyhung_slurm::live::RELAY_COMMAND, hide = true)]
-    Relay { job: u32, samples: u8, #[arg(action = clap::ArgAction::Set)] lines: bool },
+    Relay {
+        job: u32,
+        samples: u8,
+        #[arg(action = clap::ArgAction::Set)]
+        lines: bool,
+    },
 }
 
 /// What the man pages and completions are made from.

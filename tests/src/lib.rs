@@ -1,7 +1,7 @@
 //! What the end-to-end tests share: the installed product, built workloads, and waiting.
 
-pub mod live;
 pub mod condor;
+pub mod live;
 pub mod slurm;
 pub mod verdicts;
 

@@ -64,8 +64,8 @@ impl Staged {
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
         // Building whyhung may take longer than a workload stays stuck.
-prefix();
-let directory = scratch();
+        prefix();
+        let directory = scratch();
         Self { job: Job::start(command.current_dir(&directory).env("TMPDIR", directory.path())), directory }
     }
 
