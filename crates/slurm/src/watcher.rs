@@ -24,10 +24,13 @@ use whyhung_capture::cgroup;
 use whyhung_settings::Settings;
 use whyhung_snapshot::{Time, Trigger};
 use whyhung_wire::{Hold, Packet, Received, kind};
+use whyhung_worker::timeout_until;
 
 /// Slurm signals a job's steps one after another. Gates that follow this closely belong to the same kill.
 const SAME_KILL: Duration = Duration::from_secs(3);
 const SLOWEST_KILL: Duration = Duration::from_secs(30);
+/// After this long with nothing to do, the watcher gives back the pages that its work has touched.
+const SETTLING: Duration = Duration::from_millis(250);
 /// The capture lets go this long before the gate would.
 const HOLD_MARGIN: Duration = Duration::from_millis(40);
 
@@ -117,7 +120,11 @@ impl Watcher {
             .chain(self.joining.iter().map(AsFd::as_fd));
         let all = self.steps.iter().map(|step| step.socket.as_fd()).chain(others).chain(self.schedule.awaited());
         let mut watched: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let _ = poll(&mut watched, whyhung_worker::timeout_until(self.schedule.next()));
+        let (next, settled) = (self.schedule.next(), Instant::now() + SETTLING);
+        if poll(&mut watched, timeout_until(next.min(settled))) == Ok(0) && next > settled {
+            whyhung_worker::release_code();
+            let _ = poll(&mut watched, timeout_until(next));
+        }
         (0..self.steps.len()).filter(|&index| watched[index].any().unwrap_or(true)).collect()
     }
 

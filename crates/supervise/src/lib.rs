@@ -6,7 +6,6 @@
 //! The calling process must have one thread, and should end with [`Outcome::exit`].
 
 mod exec;
-mod footprint;
 mod observe;
 mod signals;
 mod supervisor;

@@ -86,7 +86,7 @@ pub fn supervise(mut command: Command, options: &Options, observer: &mut impl Ob
     supervisor.set(Timer::Timeout, options.timeout);
     supervisor.set(Timer::Look, options.look_at);
     supervisor.set(Timer::Tick, Some(options.tick));
-    crate::footprint::release_code();
+    whyhung_worker::release_code();
     // A bug of ours costs a capture, and not the job.
     while catch_unwind(AssertUnwindSafe(|| supervisor.run())).is_err() {
         supervisor.owed.take().inspect(|signal| signals::send(supervisor.command, *signal));

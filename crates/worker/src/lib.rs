@@ -8,10 +8,12 @@
 
 mod abandoned;
 mod child;
+mod footprint;
 mod identity;
 
 pub use abandoned::{node_directory, workers};
 pub use child::{Sender, detach};
+pub use footprint::release_code;
 pub use identity::Identity;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};

@@ -1,4 +1,4 @@
-//! Our resident size, which a scheduler without cgroups adds to the job's.
+//! The resident size of a supervisor that sleeps beside a job for days.
 
 /// Unmaps the pages of code that starting up has touched. They stay in the page cache, and come back when used.
 pub fn release_code() {
