@@ -59,6 +59,11 @@ impl JobState {
         matches!(self.state.as_str(), "RUNNING" | "SUSPENDED" | "STOPPED" | "SIGNALING" | "RESIZING" | "CONFIGURING")
     }
 
+    /// Slurm itself holds the job's processes still, as it does for preemption and gang scheduling.
+    pub fn is_paused(&self) -> bool {
+        matches!(self.state.as_str(), "SUSPENDED" | "STOPPED")
+    }
+
     /// The first of each key counts, since comments and paths come later. The job's name ends the first line.
     fn parse(record: &str) -> Option<Self> {
         let (head, rest) = record.split_once('\n')?;

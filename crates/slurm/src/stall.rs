@@ -1,5 +1,6 @@
 //! Early detection: a closer look at a job that has written nothing for a while.
 
+use crate::controller::JobState;
 use crate::delivery::{Delivery, Role};
 use crate::live::{self, Wish};
 use crate::look::{Case, Manner};
@@ -33,6 +34,10 @@ fn try_examine(case: &Case, stall: Stall, suspected: bool) -> Result<bool, Strin
         return Ok(false);
     }
     let components = ask()?;
+    // From the node, a suspended job looks just like a hung one.
+    if components.iter().any(JobState::is_paused) {
+        return Ok(false);
+    }
     let nodes: Vec<_> = components.iter().flat_map(|component| component.nodes.clone()).collect();
     if nodes.len() > 1 {
         let others =
@@ -60,12 +65,12 @@ fn try_examine(case: &Case, stall: Stall, suspected: bool) -> Result<bool, Strin
     delivery.post_for_others(&snapshots);
     delivery.expect(Trigger::Stall, nodes.into_iter().collect(), true);
     if let Some(mut merged) = delivery.merge() {
-        // Asked again, since a person may have cancelled the job meanwhile.
+        // Asked again, since a person may have cancelled or suspended the job meanwhile.
         let state = ends
             .then(ask)
             .and_then(Result::ok)
             .map(|mut states| states.swap_remove(0))
-            .filter(|state| state.ending(job.restart).is_none());
+            .filter(|state| state.ending(job.restart).is_none() && !state.is_paused());
         let outcome = requeue::settle(case, &mut merged, state.as_ref());
         delivery.publish(merged, &outcome, false);
     }
