@@ -99,13 +99,14 @@ fn carry_out(job: &WatchedJob, state: &JobState, plan: &Plan, outcome: &mut Outc
     let scontrol = |arguments: &[&str]| job.as_user(REQUEST_LIMIT, || job.controller.run("scontrol", arguments));
     if let Err(why) = scontrol(&["requeue", &target]) {
         // After a timeout the request may still have gone through, and the output is safer under its new name.
-        let refused = job
-            .as_user(REQUEST_LIMIT, || job.controller.job(&state.id.to_string()))
-            .is_ok_and(|now| now[0].restarts == state.restarts);
-        if !refused || job.as_user(FILE_LIMIT, || output.restore(&kept)).is_err() {
-            outcome.output = Some(kept);
+        let now = job.as_user(REQUEST_LIMIT, || job.controller.job(&state.id.to_string()));
+        let went_through = now.ok().map(|now| now[0].restarts > state.restarts);
+        if went_through != Some(true) {
+            if went_through.is_none() || job.as_user(FILE_LIMIT, || output.restore(&kept)).is_err() {
+                outcome.output = Some(kept);
+            }
+            return Err(why);
         }
-        return Err(why);
     }
 
     // Slurm starts no requeued job for two minutes. That leaves time for the rest, with no hold that could be left on.
