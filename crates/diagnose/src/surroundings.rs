@@ -4,7 +4,7 @@ use crate::Ranks;
 use crate::report::{self, Node};
 use crate::table::Interner;
 use std::collections::{BTreeMap, HashSet};
-use whyhung_snapshot::{Job, KernelEvent, Memory, Origin, Snapshot, Time, Trigger};
+use whyhung_snapshot::{Frame, FrameKind, Job, KernelEvent, Memory, Origin, Sample, Snapshot, State, Time, Trigger};
 
 /// Per kind of event, and for gaps in all. A node in trouble repeats itself.
 const MAX_EVENTS: usize = 256;
@@ -15,6 +15,8 @@ pub struct Event {
     pub node: usize,
     /// It is about one of the threads in the snapshot.
     pub ours: bool,
+    /// That thread may still be on a CPU in the kernel.
+    pub in_kernel: bool,
 }
 
 #[derive(Default)]
@@ -95,13 +97,15 @@ impl Surroundings {
         }
         let threads = snapshot.processes.iter().flat_map(|process| &process.threads).map(|thread| thread.tid);
         let ours: HashSet<u32> = threads.chain(snapshot.ended.iter().filter_map(|task| task.pid)).collect();
+        let in_kernel = running_in_kernel(snapshot);
         let mut kept = Vec::new();
         for event in snapshot.kernel_events.iter().rev() {
             let count = self.event_counts.entry(event.kind as u8).or_default();
             *count += 1;
             let ours = event.pid.is_some_and(|pid| ours.contains(&pid));
             if *count <= MAX_EVENTS {
-                kept.push(Event { event: event.clone(), node, ours });
+                let in_kernel = event.pid.is_some_and(|pid| in_kernel.contains(&pid));
+                kept.push(Event { event: event.clone(), node, ours, in_kernel });
             }
         }
         self.events.extend(kept.into_iter().rev());
@@ -147,6 +151,18 @@ impl Surroundings {
             shared: memory.shared,
         }
     }
+}
+
+/// The running threads that were not seen in user space. Only a stop shows native frames, and it takes effect there.
+fn running_in_kernel(snapshot: &Snapshot) -> HashSet<u32> {
+    let is_native = |frame: &Frame| frame.kind == FrameKind::Native;
+    let stopped = |sample: &Sample| sample.stack.is_some_and(|stack| snapshot.stacks.frames(stack).any(is_native));
+    let threads = snapshot.processes.iter().flat_map(|process| {
+        // A process in its exit carries its stacks from an earlier look.
+        let runs = move |last: &Sample| last.state == Some(State::Running) && (process.exiting || !stopped(last));
+        process.threads.iter().filter(move |thread| thread.samples.last().is_some_and(runs))
+    });
+    threads.map(|thread| thread.tid).collect()
 }
 
 pub fn pressure_percent(memory: &Memory) -> Option<u32> {

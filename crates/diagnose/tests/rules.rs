@@ -162,6 +162,18 @@ fn a_drivers_idle_thread_and_another_jobs_outage_are_not_causes() {
 }
 
 #[test]
+fn a_soft_lockup_is_the_cause_only_while_its_thread_stays_in_the_kernel() {
+    let line = "soft lockup - CPU#3 stuck for 23s! [app:100]";
+    let lockup = KernelEvent { pid: Some(100), ..event(KernelEventKind::SoftLockup, "", line) };
+    let job = || node("a").rank(0, "solve main", Way::Loops).with(|s| s.kernel_events.push(lockup.clone()));
+    let passed = report([job()]);
+    expect(&passed, Class::Progressing, Confidence::Medium, false);
+    assert!(passed.verdict.evidence.iter().any(|evidence| evidence.ends_with(line)), "{:?}", passed.verdict);
+    let unstoppable = job().with(|s| s.processes[0].threads[0].samples.iter_mut().for_each(|one| one.stack = None));
+    expect(&report([unstoppable]), Class::SoftLockup, Confidence::Medium, true);
+}
+
+#[test]
 fn a_gpu_wait_is_the_nodes_fault_only_when_the_driver_says_so_or_one_node_stands_out() {
     let sync = "cudaStreamSynchronize step main";
     let with_nccl = |name, rank| {

@@ -14,8 +14,9 @@ use whyhung_snapshot::{KernelEventKind as Kind, Trigger};
 /// Local disks are slow at times. A wait for one is taken for work until it has lasted this long.
 pub const DISK_PATIENCE_MS: u64 = 30_000;
 
+/// A live node's log goes back to the job's start, and most lock-ups pass. One that has passed is only evidence.
 pub fn soft_lockup<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
-    let Event { event, node, .. } = events(job, Kind::SoftLockup).rfind(|event| event.ours || job.pasted())?;
+    let Event { event, node, .. } = events(job, Kind::SoftLockup).rfind(|event| event.in_kernel || job.pasted())?;
     let suspects = job.all(|cohort| cohort.pid == event.pid && cohort.nodes.contains(node));
     if suspects.iter().any(|cohort| cohort.activity() == Activity::GpuDriver) {
         return None;
