@@ -81,6 +81,8 @@ pub fn for_owner(events: Vec<KernelEvent>, snapshot: &Snapshot) -> Vec<KernelEve
         }),
         KernelEventKind::HungTask | KernelEventKind::Segfault => None,
         _ if event.pid.is_none() && event.process.is_none() => Some(event),
+        // Without its line it would pass for a fault of the GPU.
+        _ if event.is_programs_gpu_error() => None,
         _ => Some(KernelEvent { pid: None, process: None, line: "(about a process outside this job)".into(), ..event }),
     };
     events.into_iter().filter_map(visible).collect()
@@ -107,6 +109,7 @@ mod tests {
             Memory cgroup out of memory: Killed process 44 (child) total-vm:9kB, anon-rss:9kB, file-rss:0kB, shmem-rss:0kB, UID:7 pgtables:1kB\n\
             watchdog: BUG: soft lockup - CPU#3 stuck for 22s! [secret:42]\n\
             NVRM: Xid (PCI:0000:3b:00): 79, pid=42, name=secret, GPU has fallen off the bus.\n\
+            NVRM: Xid (PCI:0000:3b:00): 31, pid=42, name=secret, Ch 00000008, MMU Fault\n\
             nfs: server store not responding, still trying\n";
         let snapshot = Snapshot {
             job: Job { uid: Some(7), ..Job::default() },

@@ -186,9 +186,7 @@ fn silent_servers<'a>(job: &'a Merged) -> Vec<&'a str> {
 
 /// The last GPU error that a program cannot have caused by itself.
 pub fn gpu_error<'a>(job: &'a Merged, on: impl Fn(usize) -> bool) -> Option<&'a Event> {
-    // NVIDIA's catalogue gives these to the application: bad accesses, and the clean-up after them.
-    let of_program = |line: &str| ["): 13,", "): 31,", "): 43,", "): 45,"].iter().any(|code| line.contains(code));
-    events(job, Kind::GpuXid).rfind(|event| on(event.node) && !of_program(&event.event.line))
+    events(job, Kind::GpuXid).rfind(|event| on(event.node) && !event.event.is_programs_gpu_error())
 }
 
 /// A pasted log with no telling stack. A live node's log is about all its jobs, and decides nothing alone.
