@@ -83,7 +83,7 @@ struct Inputs {
 impl Inputs {
     fn add(&mut self, path: &Path) -> Result<()> {
         let directory = path.parent().map(|parent| Path::new(".").join(parent));
-        let rendered = path.ends_with(report_directory::TEXT) || path.ends_with("report.html");
+        let rendered = path.ends_with(report_directory::TEXT) || path.ends_with(report_directory::HTML);
         match directory.filter(|directory| rendered && directory.join(report_directory::YAML).exists()) {
             Some(directory) => return self.add_directory(&directory),
             None if path.is_dir() => return self.add_directory(path),

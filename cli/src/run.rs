@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
+use whyhung_deliver::report_directory::TEXT;
 use whyhung_settings::{Settings, parse_duration};
 use whyhung_snapshot::Snapshot;
 use whyhung_snapshot::text::plain;
@@ -44,7 +45,7 @@ impl Observer for Reporter {
                 format!(
                     "whyhung: {} Report: {}\n",
                     plain(&published.summary),
-                    plain(&directory.join("report.txt").to_string_lossy())
+                    plain(&directory.join(TEXT).to_string_lossy())
                 )
             }
             None => published.text,

@@ -4,7 +4,8 @@
 //! workers send:
 //!
 //! - the **sampler** has the caller's privileges. It reads `/proc`, stops running threads for a moment, copies
-//!   stacks and opens handles. It touches no filesystem of the job's and interprets none of its memory;
+//!   stacks and opens handles. It opens no file of the job's. Of a process's memory it interprets only the path
+//!   in a blocked call, and only where no analyst gets that process;
 //! - the **analyst** runs as the job's user. It walks the copied stacks, finds what each thread waits for, and names
 //!   the frames;
 //! - the **Python reader** runs as the job's user too, apart from the analyst because it maps the interpreter's file.
@@ -31,7 +32,7 @@ pub mod tree;
 
 pub use look::Look;
 pub use memory::{MANY_DYING, dying_cgroups};
-pub use sampler::{owner_of, yama_obstacle};
+pub use sampler::owner_of;
 pub use supervisor::capture;
 
 use std::os::fd::OwnedFd;

@@ -13,7 +13,7 @@ use whyhung_snapshot::{Snapshot, Time, store};
 pub const PACK: &str = "snapshots.json.zst";
 pub const TEXT: &str = "report.txt";
 pub const YAML: &str = "report.yaml";
-const HTML: &str = "report.html";
+pub const HTML: &str = "report.html";
 pub const NAMES: [&str; 4] = [TEXT, YAML, HTML, PACK];
 
 /// Diagnoses `snapshots` and leaves the whole report in `dir`.

@@ -10,8 +10,7 @@ use whyhung_worker::Options;
 const SLURMS_REASON: &str = "Kill task failed";
 
 fn scontrol(job: &WatchedJob, arguments: &[&str]) -> Result<String, String> {
-    let run = || job.controller.run("scontrol", arguments).map_err(|error| error.to_string());
-    whyhung_worker::run(Options::default(), Duration::from_secs(5), run).map_err(|error| error.to_string()).flatten()
+    whyhung_worker::attempt(Options::default(), Duration::from_secs(5), || job.controller.run("scontrol", arguments))
 }
 
 fn reason(job: &WatchedJob) -> Option<String> {

@@ -149,9 +149,7 @@ impl WatchedJob {
         limit: Duration,
         work: impl FnOnce() -> io::Result<T>,
     ) -> Result<T, String> {
-        let options = Options { user: Some(&self.user), ..Options::default() };
-        whyhung_worker::run(options, limit, || work().map_err(|error| error.to_string()))
-            .map_err(|error| error.to_string())?
+        whyhung_worker::attempt(Options { user: Some(&self.user), ..Options::default() }, limit, work)
     }
 }
 

@@ -51,10 +51,7 @@ pub fn snap(job: &str, wish: Wish) -> io::Result<(Vec<Snapshot>, PathBuf)> {
     });
     let options = Options { user: owner.as_ref().filter(|_| Uid::effective().is_root()), ..Options::default() };
     let mut snapshots =
-        whyhung_worker::run(options, LIMIT, || gather(&controller, &states, wish).map_err(|error| error.to_string()))
-            .map_err(|error| error.to_string())
-            .flatten()
-            .map_err(io::Error::other)?;
+        whyhung_worker::attempt(options, LIMIT, || gather(&controller, &states, wish)).map_err(io::Error::other)?;
     snapshots[0].job.nodes = states.iter().flat_map(|state| state.nodes.clone()).collect();
     let (id, task) = first.array.map_or((first.id, None), |(array, task)| (array, Some(task)));
     Ok((snapshots, crate::report_directory_name(id, task, first.restarts)))

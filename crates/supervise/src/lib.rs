@@ -65,11 +65,6 @@ pub trait Observer {
     fn tick(&mut self, _history: &[Tick]) -> Option<Trigger> {
         None
     }
-
-    /// Called before a soft kill is captured, while the job is untouched. Its time counts against `max_hold`.
-    fn soft_kill(&mut self, _signal: Signal) -> Trigger {
-        Trigger::Signal
-    }
 }
 
 #[derive(Debug, thiserror::Error)]

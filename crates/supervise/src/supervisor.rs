@@ -169,14 +169,12 @@ impl<O: Observer> Supervisor<'_, O> {
         let (command, number, arrived) = (self.command, received.number, Instant::now());
         let forward = || signals::send(command, number);
         let due = !self.timed_out && self.last_kill.is_none_or(|last| last.elapsed() > BETWEEN_CAPTURES);
-        match Signal::try_from(number).ok().filter(|signal| due && self.options.soft_kills.contains(signal)) {
-            Some(signal) => {
-                self.owed = Some(number);
-                let trigger = self.observer.soft_kill(signal);
-                self.report(trigger, arrived, true, forward);
-                self.owed = None;
-            }
-            None => forward(),
+        if due && Signal::try_from(number).is_ok_and(|signal| self.options.soft_kills.contains(&signal)) {
+            self.owed = Some(number);
+            self.report(Trigger::Signal, arrived, true, forward);
+            self.owed = None;
+        } else {
+            forward();
         }
     }
 

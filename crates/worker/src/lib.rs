@@ -57,6 +57,15 @@ pub fn run<T: Serialize + DeserializeOwned>(
     Worker::spawn(options, |sender| sender.send(&work()))?.receive(Instant::now() + limit)
 }
 
+/// The same for work that can fail. Either kind of failure comes back as its message.
+pub fn attempt<T: Serialize + DeserializeOwned>(
+    options: Options<'_>,
+    limit: Duration,
+    work: impl FnOnce() -> io::Result<T>,
+) -> Result<T, String> {
+    run(options, limit, || work().map_err(|error| error.to_string())).map_err(|error| error.to_string())?
+}
+
 /// A running worker that streams messages. Dropping it kills the worker, and waits for a moment at most.
 #[derive(Debug)]
 pub struct Worker<T> {
@@ -94,10 +103,6 @@ impl<T: Serialize + DeserializeOwned> Worker<T> {
         let (pipe, writer) = io::pipe()?;
         std::thread::Builder::new().spawn(|| work(&mut Sender::new(writer)))?;
         Ok(Self { process: None, pipe, unread: Vec::new(), message: PhantomData })
-    }
-
-    pub fn pid(&self) -> Pid {
-        self.process.map_or_else(Pid::this, |(pid, _)| pid)
     }
 
     /// The next message. One that has already arrived is returned even after the deadline.

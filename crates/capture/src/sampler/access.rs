@@ -21,7 +21,7 @@ pub(super) fn only_ancestors_may_trace() -> bool {
 }
 
 /// Why Yama keeps this process from reading the stacks of one that it did not start, if it does.
-pub fn yama_obstacle() -> Option<String> {
+pub(super) fn yama_obstacle() -> Option<String> {
     let (scope, way_out) = match yama_scope() {
         scope @ 3.. => (scope, "no process may read another's stacks until the node reboots with a lower value"),
         scope @ 2 if !may_trace_anyone() => (scope, "only root may read a process's stacks"),

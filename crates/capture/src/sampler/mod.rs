@@ -13,7 +13,7 @@ pub(crate) mod stat;
 mod stop;
 mod thread;
 
-pub use access::{owner_of, yama_obstacle};
+pub use access::owner_of;
 
 use crate::maps::FileId;
 use crate::message::Sampled;

@@ -16,7 +16,7 @@ use crate::{Class, Confidence, Fault, Ranks, Verdict};
 use std::collections::BTreeSet;
 use whyhung_snapshot::{Ending, Trigger, text};
 
-/// What the design asks for high confidence where there is no proof.
+/// How long a hang must be watched for high confidence where there is no proof.
 const MINUTE_MS: u64 = 60_000;
 /// Healthy programs make some calls that last a while. Such a call says nothing before it has lasted this long.
 const PATIENCE_MS: u64 = 5_000;
