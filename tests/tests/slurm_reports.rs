@@ -61,6 +61,20 @@ fn an_mpi_job_that_times_out_leaves_the_answer_beside_its_output() {
     assert_eq!(cluster.syslog().lines().count(), jobs.len());
 }
 
+/// Light enough for an emulated guest.
+#[test]
+fn a_deadlock_that_times_out_is_reported_with_its_memory() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup { settings: "max_hold: 5s", ..Setup::default() });
+    let job = cluster.submit("-N2 --mem=512M -t10", &format!("srun {}", program("abba")));
+    cluster.await_ready(&job, 2);
+    cluster.time_out(&[&job]);
+    let report = cluster.report(&job);
+    assert_eq!((&report["trigger"], ranks_in(&report, "flush_journal")), (&"timeout".into(), vec![0, 1]));
+    assert_eq!(report["memory"]["limit_bytes"], 512 << 20);
+    cluster.await_clean();
+}
+
 /// Two processes of four threads, under `srun` and straight from the script in turn.
 fn twenty_hung_jobs(cluster: &Cluster, options: &str) -> Vec<String> {
     let many = program("many");

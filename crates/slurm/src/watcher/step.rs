@@ -81,17 +81,8 @@ impl Step {
 
     /// We are not its parent. `/proc` has the status until it is reaped, and from Linux 6.15 its handle has it after.
     fn daemon_status(&self) -> Option<i32> {
-        if let Ok(stat) = fs::read_to_string(format!("/proc/{}/stat", self.daemon)) {
-            const EXIT_CODE_AFTER_NAME: usize = 49;
-            return stat
-                .rsplit_once(") ")?
-                .1
-                .split(' ')
-                .nth(EXIT_CODE_AFTER_NAME)?
-                .trim()
-                .parse()
-                .ok()
-                .filter(|&status| status != 0);
+        if let Ok(stat) = procfs::process::Process::new(self.daemon as i32).and_then(|daemon| daemon.stat()) {
+            return stat.exit_code.filter(|&status| status != 0);
         }
         // `struct pidfd_info` is 64 bytes that start with a mask of what is wanted and end with the status.
         const GET_INFO: u32 = 0xc040_ff0b;
