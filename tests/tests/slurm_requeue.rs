@@ -186,6 +186,19 @@ fn early_detection_ends_a_proven_hang_and_then_the_requeue_rules_apply() {
 }
 
 #[test]
+fn early_detection_leaves_a_suspended_job_alone() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup::default());
+    let suspended = cluster.run_until_ready("--whyhung-stall=4s,end", &program("abba"));
+    cluster.as_root(&format!("scontrol suspend {suspended}"));
+    // It starts later and is as hung, so its end shows that the other's time has come too.
+    let witness = cluster.submit("--whyhung-stall=10s,end", &program("abba"));
+    cluster.await_ready(&witness, 1);
+    assert_eq!(cluster.await_end(&witness), "CANCELLED");
+    assert_eq!((cluster.field(&suspended, "JobState").as_str(), cluster.has_report(&suspended)), ("SUSPENDED", false));
+}
+
+#[test]
 fn two_hundred_tasks_that_time_out_together_all_get_their_verdicts() {
     needs_root!();
     const TASKS: usize = 200;

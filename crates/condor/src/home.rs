@@ -3,9 +3,8 @@
 use crate::chirp::Chirp;
 use crate::job::Job;
 use nix::libc::{S_IFDIR, S_IFMT};
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use whyhung_deliver::report_directory::{PACK, files};
 use whyhung_deliver::{PrivateDir, array, job_output, write_whole};
@@ -56,12 +55,7 @@ impl<'a> Home<'a> {
                 chirp.write(&path, "wca", line.as_bytes())?;
                 chirp.head(&path, INDEX_HEAD)?
             }
-            Self::Shared(iwd) => {
-                let (path, mut head) = (iwd.join(&path), Vec::new());
-                File::options().append(true).create(true).mode(0o600).open(&path)?.write_all(line.as_bytes())?;
-                File::open(path)?.take(INDEX_HEAD).read_to_end(&mut head)?;
-                String::from_utf8_lossy(&head).into_owned()
-            }
+            Self::Shared(iwd) => array::extend_index(&iwd.join(&path), &line, INDEX_HEAD)?,
         };
         Ok((!array::admits(&head, &id, verdict)).then_some(path))
     }

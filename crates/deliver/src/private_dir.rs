@@ -26,7 +26,8 @@ impl PrivateDir {
         let handle = File::options().read(true).custom_flags((OFlag::O_PATH | OFlag::O_NOFOLLOW).bits()).open(path)?;
         let found = handle.metadata()?;
         // Some filesystems show one owner for everything. There, a closed directory that lets us in is ours.
-        let ours = found.uid() == nix::unistd::geteuid().as_raw() || found.mode() & 0o077 == 0;
+        let user = nix::unistd::geteuid();
+        let ours = found.uid() == user.as_raw() || !user.is_root() && found.mode() & 0o077 == 0;
         match found.file_type() {
             kind if kind.is_symlink() => Err(io::Error::other("it is a symbolic link")),
             kind if !kind.is_dir() => Err(io::Error::other("it is not a directory")),

@@ -28,6 +28,8 @@ pub struct JobState {
     pub is_batch: bool,
     pub preempted: bool,
     pub ends: Option<Time>,
+    /// When it was last suspended or resumed.
+    pub paused: Option<Time>,
     pub partition: String,
     pub nodes: Vec<String>,
     pub required_nodes: Vec<String>,
@@ -59,9 +61,10 @@ impl JobState {
         matches!(self.state.as_str(), "RUNNING" | "SUSPENDED" | "STOPPED" | "SIGNALING" | "RESIZING" | "CONFIGURING")
     }
 
-    /// Slurm itself holds the job's processes still, as it does for preemption and gang scheduling.
+    /// Slurm holds the job's processes still, as it does for preemption and gang scheduling, or has just let them go.
     pub fn is_paused(&self) -> bool {
         matches!(self.state.as_str(), "SUSPENDED" | "STOPPED")
+            || self.paused.is_some_and(|paused| Time::now().since(paused) < whyhung_requeue::stall::OBSERVATION)
     }
 
     /// The first of each key counts, since comments and paths come later. The job's name ends the first line.
@@ -70,6 +73,7 @@ impl JobState {
         let fields = format!("{} {rest}", head.split(" JobName=").next()?);
         let text = |key| field(&fields, key).unwrap_or_default().to_owned();
         let number = |key| field(&fields, key)?.parse::<u32>().ok();
+        let time = |key| number(key).map(|seconds| Time(i64::from(seconds) * 1000));
         let nodes = |key| field(&fields, key).and_then(hostlist::expand).unwrap_or_default();
         let path =
             |key| rest.lines().find_map(|line| line.trim_start().strip_prefix(key)).unwrap_or_default().to_owned();
@@ -83,7 +87,8 @@ impl JobState {
             may_requeue: number("Requeue") == Some(1),
             is_batch: number("BatchFlag") != Some(0),
             preempted: number("PreemptTime").is_some(),
-            ends: number("EndTime").map(|seconds| Time(i64::from(seconds) * 1000)),
+            ends: time("EndTime"),
+            paused: time("SuspendTime"),
             partition: text("Partition"),
             nodes: nodes("NodeList"),
             required_nodes: nodes("ReqNodeList"),
