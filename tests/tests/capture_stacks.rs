@@ -150,7 +150,7 @@ fn rust_names_read_as_their_source() {
     needs_snap!();
     let job = Job::asleep(Command::new(whyhung_path()).args(["run", "sh", "-c", "echo ready; exec sleep 600"]));
     let snapshot = snap(job.pid(), &["--samples", "1"]);
-    snapshot.assert_calls(snapshot.thread("whyhung"), &["whyhung::run::main"]);
+    snapshot.assert_calls(snapshot.thread("whyhung"), &["whyhung::main"]);
 }
 
 #[test]
