@@ -37,7 +37,16 @@ fn jobs_end_exactly_as_without_the_wrapper(setup: Setup<'_>) {
         pool.as_user(&format!("condor_hold {evicted}"));
         let jobs = [
             pool.submit("shows", &[PROXY, "arguments = \"'a b' '' -x\"", "input = fails", "environment = \"A='1 2'\""]),
-            pool.submit("checkpoints", &[PROXY, "checkpoint_exit_code = 85", "allowed_job_duration = 600"]),
+            // Without a list, HTCondor now and then trips over a temporary file of its own and holds the job.
+            pool.submit(
+                "checkpoints",
+                &[
+                    PROXY,
+                    "checkpoint_exit_code = 85",
+                    "transfer_checkpoint_files = state",
+                    "allowed_job_duration = 600",
+                ],
+            ),
             pool.submit("fails", &[PROXY]),
             pool.submit("crashes", &[PROXY]),
             pool.submit("leaves", &[]),

@@ -126,7 +126,8 @@ fn the_command_has_the_terminal_and_one_interrupt() {
         "trap 'echo caught' INT; read -r line; echo got $line; sleep 600; sleep 1; exit 4",
     )
     .unwrap();
-    let command = format!("exec {} run bash job", whyhung_path().display());
+    // Tests that were started in the background ignore SIGINT, and a shell cannot trap what it was born ignoring.
+    let command = format!("exec env --default-signal=INT {} run bash job", whyhung_path().display());
     let mut script = Command::new("script");
     script.args(["-qec", &command, "/dev/null"]).current_dir(&directory).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut terminal = script.spawn().unwrap();

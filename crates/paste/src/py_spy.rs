@@ -25,7 +25,9 @@ pub fn read(text: &str, dump: &mut Dump) {
         {
             end_process(&mut process);
             // A long path may have been wrapped onto a line of its own.
-            let command = if command.is_empty() { lines.clone().next().filter(|next| next.contains('/')) } else { None }.unwrap_or(command);
+            let command =
+                if command.is_empty() { lines.clone().next().filter(|next| next.contains('/')) } else { None }
+                    .unwrap_or(command);
             let program = command.split_whitespace().next().and_then(|path| path.rsplit('/').next());
             (process.pid, process.name, in_thread) = (leading_number(pid), program.unwrap_or_default().into(), false);
         } else if let Some(thread) = thread_heading(joined.as_deref().unwrap_or(line)) {
