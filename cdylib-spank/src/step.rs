@@ -6,7 +6,7 @@ use crate::{gate, launch, options};
 use std::ffi::CStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicU32, Ordering};
-use whyhung_wire::{BATCH_STEP, EXTERN_STEP, Packet, kind};
+use whyhung_wire::{BATCH_STEP, Packet, kind};
 
 /// The restart count is among them because Slurm 22.05 gives 0 for it both to a plugin and to the prolog.
 const VARIABLES: [&CStr; 6] = [
@@ -32,8 +32,7 @@ pub fn begin(spank: Spank) {
         Ok(None) => return,
         Err(why) => return spank::log(&format!("this step is not watched: {why}")),
     };
-    // Every job's end kills what is left in the extern step, so that says nothing.
-    if use_gate && spank.number(sys::S_JOB_STEPID) != Some(EXTERN_STEP) {
+    if use_gate {
         match gate::arm() {
             Ok(()) => link.tell(&Packet::new(kind::ARMED)),
             Err(why) => spank::log(&format!("using the timer, since the gate cannot arm: {why}")),

@@ -191,7 +191,7 @@ fn allocations_arrays_and_heterogeneous_jobs_get_their_reports() {
 fn a_private_tmp_and_an_adopted_process_are_seen_and_the_report_outlives_them() {
     needs_root!();
     let cluster = Cluster::start(&Setup { conf: "JobContainerType=job_container/tmpfs", ..Setup::default() });
-    // The name is the test's own, since the report goes to the node's real /tmp.
+    // In the node's real /tmp, which the job does not see.
     let kept = scratch();
     let options = format!("-w node1 -D /tmp --whyhung-dir={} -o $PWD/slurm-%j.out", kept.path().display());
     let job = cluster.run_until_ready(&options, &format!("cp {} .; ./abba", program("abba")));

@@ -252,9 +252,18 @@ impl Watcher {
     fn gate_fired(&mut self, index: usize, is_sigkill: bool) {
         let script_ended =
             self.case.job.has_batch && !self.steps.iter().any(|step| step.is_batch() && step.running > 0);
+        let mut live = self.steps.iter().filter(|step| step.running > 0 && !step.was_killed()).peekable();
+        let (any_live, first_of_any) = (live.peek().is_some(), live.any(|step| step.is_first_node));
         let step = &mut self.steps[index];
-        let (follows_up, ends_job) = (is_sigkill && step.was_killed(), step.is_batch() && !step.was_killed());
-        let cause = Cause::Kill { step: step.name.clone(), first_of_step: step.is_first_node, script_ended };
+        // Every job's end kills the extern step. It matters when it comes before the others, since it takes adopted
+        // processes with it.
+        if step.is_extern() && !any_live {
+            return self.release(index);
+        }
+        let follows_up = is_sigkill && step.was_killed();
+        let ends_job = (step.is_batch() || step.is_extern()) && !step.was_killed();
+        let first_of_step = if step.is_extern() { first_of_any } else { step.is_first_node };
+        let cause = Cause::Kill { step: step.name.clone(), first_of_step, script_ended };
         step.killed = Some(Instant::now());
         if follows_up {
             return self.release(index);
