@@ -194,8 +194,11 @@ fn early_detection_leaves_a_suspended_job_alone() {
     // It starts later and is as hung, so its end shows that the other's time has come too.
     let witness = cluster.submit("--whyhung-stall=10s,end", &program("abba"));
     cluster.await_ready(&witness, 1);
-    assert_eq!(cluster.await_end(&witness), "CANCELLED");
-    assert_eq!((cluster.field(&suspended, "JobState").as_str(), cluster.has_report(&suspended)), ("SUSPENDED", false));
+    let seen = (cluster.await_end(&witness), cluster.field(&suspended, "JobState"), cluster.has_report(&suspended));
+    // A frozen process would keep the cluster from ending.
+    cluster.as_root(&format!("scancel {suspended}"));
+    cluster.await_end(&suspended);
+    assert_eq!(seen, ("CANCELLED".into(), "SUSPENDED".into(), false));
 }
 
 #[test]
