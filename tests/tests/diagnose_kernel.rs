@@ -23,7 +23,8 @@ fn a_stalled_fuse_mount_is_named() {
 const GUEST: &str = r#"
     shared=$PWD; mkdir -m 1777 /run/test; cd /run/test
     until_it_is() {
-        for _ in $(seq 10); do
+        give_up=$((SECONDS + 60))
+        while ((SECONDS < give_up)); do
             $WHYHUNG snap --pid "$2" --no-lines --out "$1" >/dev/null
             if grep -q "^Cause *$1" "$1/report.txt"; then break; fi
         done
