@@ -4,7 +4,6 @@
 #[path = "src/knowledge"]
 mod knowledge {
     pub mod index;
-    pub mod name;
     pub mod pattern;
     pub mod role;
 }

@@ -157,11 +157,12 @@ fn a_minute_in_the_same_calls_earns_high_confidence_and_a_loop_does_not() {
         let child = run.args(launch.get_args()).arg(mode).current_dir(&directory).stderr(std::process::Stdio::null());
         (child.stdout(std::process::Stdio::null()).spawn().unwrap(), directory)
     };
-    let runs = [watch("hangs/ranks", "receive"), watch("healthy/mpi_work", "chatter")];
-    let [hung, healthy] = runs.map(|(mut run, directory)| {
+    let runs =
+        [watch("hangs/ranks", "receive"), watch("healthy/mpi_work", "chatter"), watch("healthy/mpi_work", "global")];
+    let [hung, healthy @ ..] = runs.map(|(mut run, directory)| {
         assert_eq!(run.wait().unwrap().code(), Some(124));
         Answer::of(&[directory.path().join("report")])
     });
     hung.is("collective-mismatch", &[1]).opens_with(&["It was hung: more time would not help."]);
-    assert!(!healthy.is_hang(), "{}", healthy.text);
+    healthy.iter().for_each(|answer| assert!(!answer.is_hang(), "{}", answer.text));
 }

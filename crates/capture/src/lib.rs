@@ -42,6 +42,9 @@ use std::time::{Duration, Instant};
 use whyhung_snapshot::Snapshot;
 use whyhung_worker::Identity;
 
+pub const SAMPLE_INTERVAL: Duration = Duration::from_millis(150);
+/// The most that a user may ask for.
+pub const MOST_SAMPLES: u32 = 100;
 /// Past these, a gap says how many were left out.
 const MAX_PROCESSES: usize = 16_384;
 const MAX_THREADS: usize = 131_072;
@@ -65,6 +68,13 @@ pub struct MemoryCgroup {
     pub shared: bool,
 }
 
+impl MemoryCgroup {
+    /// Without a scheduler, a process's cgroup is its login session's or its container's.
+    pub fn around(pid: u32) -> Option<Self> {
+        cgroup::of_process(pid, "memory").ok().map(|directory| Self { directory, shared: true })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub targets: Vec<Target>,
@@ -76,7 +86,6 @@ pub struct Request {
     pub memory_cgroup: Option<MemoryCgroup>,
     /// Fewer are taken if they would not fit before `hold_until`.
     pub samples: u32,
-    pub interval: Duration,
     /// Without them, only states, kernel stacks and waits on files are read, of any process that the caller may see.
     pub user_stacks: bool,
     /// Look up source lines and inlined calls.
@@ -105,7 +114,6 @@ impl Request {
             daemons: Vec::new(),
             memory_cgroup: None,
             samples: 3,
-            interval: Duration::from_millis(150),
             user_stacks: true,
             lines: true,
             ending: false,

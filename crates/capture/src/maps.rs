@@ -19,6 +19,7 @@ pub struct Mapping {
     pub end: u64,
     pub offset: u64,
     pub readable: bool,
+    pub writable: bool,
     pub executable: bool,
     pub file: FileId,
     pub name: Range<usize>,
@@ -49,6 +50,7 @@ impl Maps {
                 end: hex(to)?,
                 offset: hex(offset)?,
                 readable: permissions.contains('r'),
+                writable: permissions.contains('w'),
                 executable: permissions.contains('x'),
                 file: FileId { device: (hex(major)? as u32, hex(minor)? as u32), inode: inode.parse().ok()? },
                 name: end - 1 - fields.next().unwrap_or_default().trim_ascii_start().len()..end - 1,
@@ -69,6 +71,16 @@ impl Maps {
     /// The executable mappings that have a file.
     pub fn code_files(&self) -> impl Iterator<Item = &Mapping> {
         self.mappings.iter().filter(|mapping| mapping.executable && mapping.file.inode != 0)
+    }
+
+    /// The program's writable mappings, and the nameless one right after them that holds its zeroed variables.
+    pub fn program_data(&self) -> impl Iterator<Item = &Mapping> {
+        let program = self.code_files().next().map(|code| code.file);
+        let is_data = move |mapping: &Mapping| mapping.writable && Some(mapping.file) == program;
+        self.mappings.array_windows().filter_map(move |[before, mapping]| {
+            let is_zeroed = is_data(before) && before.end == mapping.start && mapping.name.is_empty();
+            (is_data(mapping) || is_zeroed).then_some(mapping)
+        })
     }
 
     /// The file's path, or a name such as `[vdso]`.

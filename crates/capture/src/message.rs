@@ -79,6 +79,9 @@ pub enum Analysed {
         address: u64,
         name: String,
     },
+    GlobalsChanged {
+        pid: u32,
+    },
     Prints(Vec<(u32, Vec<FramePrint>)>),
     Gap(Gap),
     Released,

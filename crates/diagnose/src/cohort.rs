@@ -41,6 +41,8 @@ pub struct Traits {
     pub off_the_loop: bool,
     /// It computes, and the kernel had it on a CPU or ready for one.
     pub running: bool,
+    /// It is always found in one call, yet its program has run in between.
+    pub may_loop: bool,
     /// It has been killed, or is in its own exit.
     pub exiting: bool,
     /// It is the scheduler's process.

@@ -7,7 +7,7 @@ use crate::process::{Lead, Viewed, sleeps_long};
 use crate::table::Table;
 use crate::thread::{Context, Pace, Seen};
 use std::collections::{HashMap, HashSet};
-use whyhung_snapshot::{FrameKind, Origin, Process, Snapshot, Tick, Wait};
+use whyhung_snapshot::{FrameKind, Gap, Origin, Process, Snapshot, Tick, Wait};
 
 /// How far up the process tree a launcher or a napping child is looked for.
 const MAX_ANCESTORS: usize = 16;
@@ -37,7 +37,7 @@ pub struct NodeView<'a> {
 impl<'a> NodeView<'a> {
     pub fn new(snapshot: &'a Snapshot, mut stacks: &[usize], table: &'a Table<'a>) -> Self {
         let pasted = snapshot.origin == Origin::Paste;
-        let unreadable = snapshot.gaps.iter().filter(|gap| gap.blocked && gap.what.starts_with("memory"));
+        let unreadable = snapshot.gaps.iter().filter(|gap| gap.blocked && gap.what == Gap::MEMORY_AND_STACKS);
         let locked_memory = unreadable.filter_map(|gap| gap.pid).collect();
         let context = Context { table, pasted, dormant_ms: dormant_ms(&snapshot.history), locked_memory };
         let knowledge = table.knowledge;
@@ -118,6 +118,7 @@ impl<'a> NodeView<'a> {
             on_gpu: lead.activity.call().is_some() && self.exchanges_on_gpu(viewed, seen),
             off_the_loop: reading.is_off_the_loop(),
             running: lead.activity == Activity::Compute && seen.running,
+            may_loop: self.may_loop(viewed, seen),
             exiting: process.exiting,
             daemon: process.daemon,
         };
@@ -136,6 +137,15 @@ impl<'a> NodeView<'a> {
             ending: process.ending,
             traits,
         }
+    }
+
+    /// Whether the program's globals changed, and neither another thread nor the call itself can have changed them.
+    fn may_loop(&self, viewed: &Viewed, seen: &Seen) -> bool {
+        let process = viewed.process;
+        let library = || self.table.frame(seen.stack, |reading| reading.call)?.frame.module.as_ref();
+        process.globals_changed
+            && library().is_some_and(|library| Some(library) != process.exe.as_ref())
+            && viewed.threads.iter().all(|other| other.thread.tid == seen.thread.tid || !other.ran_meanwhile())
     }
 
     /// Where the wait names no file: the mount of the right kind, if all of the process's open files agree on it.

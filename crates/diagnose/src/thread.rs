@@ -97,6 +97,12 @@ impl<'a> Seen<'a> {
         Some(seen)
     }
 
+    /// Between the samples of this look.
+    pub fn ran_meanwhile(&self) -> bool {
+        let mut times = self.thread.samples.iter().filter(|sample| sample.at_ms >= 0).map(|sample| sample.cpu_us);
+        times.next() != times.next_back()
+    }
+
     fn read_pasted(&mut self, sample: &Sample, context: &Context) {
         let reading = context.table.reading(self.stack);
         let kernel_only = reading.kernel_frames > 0 && sample.stack.is_none();

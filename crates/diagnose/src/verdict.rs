@@ -108,6 +108,13 @@ vocabulary! {
     }
 }
 
+impl Fault {
+    /// Whether an administrator has something to mend.
+    pub fn is_sites(self) -> bool {
+        matches!(self, Self::Node | Self::Filesystem)
+    }
+}
+
 vocabulary! {
     /// High confidence needs a proof or a minute of observation.
     Confidence {
@@ -137,6 +144,13 @@ pub struct Verdict {
     pub mount: Option<String>,
     /// Equal for the same hang in another run: it stands for the class and the call sites.
     pub signature: String,
+}
+
+impl Verdict {
+    /// The job was seen to work, so whoever ends it needs no report.
+    pub fn clears_job(&self) -> bool {
+        self.class.is_work() && self.confidence > Confidence::Low
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -184,9 +184,14 @@ fn a_gpu_wait_is_the_nodes_fault_only_when_the_driver_says_so_or_one_node_stands
     expect(&report([with_nccl("a", 0), with_nccl("b", 1)]), Class::GpuCollectiveHang, Confidence::Medium, false);
     let fell_off =
         event(KernelEventKind::GpuXid, "PCI:0000:3b:00", "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus");
-    let faulty = report([with_nccl("a", 0), with_nccl("b", 1).with(|s| s.kernel_events.push(fell_off))]);
-    expect(&faulty, Class::GpuCollectiveHang, Confidence::High, true);
-    assert_eq!(faulty.verdict.nodes, ["b"]);
+    // Without the rank's own process in it, the error may be from a neighbour's GPU.
+    for (pid, confidence) in [(Some(110), Confidence::High), (None, Confidence::Medium)] {
+        let logged = |s: &mut Snapshot| s.kernel_events.push(KernelEvent { pid, ..fell_off.clone() });
+        let faulty = report([with_nccl("a", 0), with_nccl("b", 1).with(logged)]);
+        expect(&faulty, Class::GpuCollectiveHang, confidence, true);
+        assert_eq!(faulty.verdict.nodes, ["b"]);
+        expect(&report([node("b").rank(1, sync, Way::Spins(65)).with(logged)]), Class::GpuSyncHang, confidence, true);
+    }
     assert_eq!(pair(sync, sync, Way::Spins(0)).verdict.class, Class::Unknown);
     assert_eq!(pair(sync, sync, Way::Spins(65)).verdict.fault, Fault::Unknown);
     expect(&pair(SUM, sync, Way::Spins(65)), Class::GpuSyncHang, Confidence::Medium, true);

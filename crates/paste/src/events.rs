@@ -32,7 +32,7 @@ static MESSAGES: [Message; 11] = [
     message!(
         OomKill,
         "Killed",
-        r"(?:(?:Memory cgroup o|O)ut of memory[^:]*: )?Killed process (?<pid>[0-9]+),? (?:UID [0-9]+, )?\((?<process>(?s:.){1,32}?)\),? total-vm:[0-9]+kB(?:,? [a-zA-Z-]+:[0-9]+kB|,? UID:[0-9]+)*"
+        r"(?:(?:Memory cgroup o|O)ut of memory[^:]*: )?Killed process (?<pid>[0-9]+),? (?:UID [0-9]+, )?\((?<process>(?s:.){1,32}?)\),? (?:UID [0-9]+, )?total-vm:[0-9]+kB(?:,? [a-zA-Z-]+:[0-9]+kB|,? UID:[0-9]+)*"
     ),
     message!(
         Segfault,
@@ -62,6 +62,25 @@ static MESSAGES: [Message; 11] = [
 
 fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// The event in one record of a live kernel's log.
+///
+/// The kernel repeats names that users choose, of programs and files, in its own records. So a message counts only
+/// where the kernel would begin it.
+pub fn kernel_record(record: &str) -> Option<KernelEvent> {
+    const LONGEST_NAME: usize = 15;
+    let events = kernel_events(record);
+    // A crash's record starts with the program's name and ends with a file's.
+    if let Some(crash) = events.iter().find(|event| event.kind == Kind::Segfault) {
+        return Some(crash.clone())
+            .filter(|_| record.find('[').is_some_and(|end| end <= "traps: ".len() + LONGEST_NAME));
+    }
+    let is_start = |before: &str| ["", "BUG: ", "watchdog: BUG: ", "NMI watchdog: BUG: "].contains(&before);
+    events.into_iter().next().filter(|event| match event.kind {
+        Kind::LustreEviction => record.starts_with("Lustre"),
+        _ => one_line(record).split_once(&event.line).is_some_and(|(before, _)| is_start(before)),
+    })
 }
 
 /// The events in a kernel log, in order. A line may have any prefix, and may hold several messages run together.

@@ -8,10 +8,11 @@ mod kernel;
 mod py_spy;
 mod symbol;
 
-pub use events::kernel_events;
+pub use events::kernel_record;
 
 use clean::Label;
 use dump::Dump;
+use events::kernel_events;
 use std::collections::BTreeSet;
 use whyhung_snapshot::{Gap, Origin, Snapshot, StacksBuilder};
 

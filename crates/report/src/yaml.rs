@@ -4,6 +4,7 @@
 use serde_yaml::Value;
 use std::fmt::Write;
 use whyhung_diagnose::Report;
+use whyhung_snapshot::text::acts;
 
 pub fn render(report: &Report) -> String {
     let mut out = String::new();
@@ -94,9 +95,7 @@ fn quote(text: &str, out: &mut String) {
     for c in text.chars() {
         if matches!(c, '"' | '\\') {
             out.extend(['\\', c]);
-        } else if c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
-        {
+        } else if acts(c) || matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}') {
             let _ = write!(out, "\\u{:04x}", u32::from(c));
         } else {
             out.push(c);

@@ -10,6 +10,7 @@ mod memory;
 mod process;
 mod stack;
 pub mod store;
+pub mod symbol;
 pub mod text;
 mod time;
 mod wait;
@@ -78,6 +79,11 @@ pub struct Gap {
 }
 
 impl Gap {
+    /// The `what` of a process whose memory may not be read.
+    pub const STACKS: &str = "stacks";
+    /// The `what` of a process whose memory is locked.
+    pub const MEMORY_AND_STACKS: &str = "memory and stacks";
+
     pub fn new(what: impl Into<String>, why: impl ToString) -> Self {
         Self { what: what.into(), why: why.to_string(), ..Self::default() }
     }

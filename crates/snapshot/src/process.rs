@@ -43,6 +43,9 @@ pub struct Process {
     /// Bytes through `read`, `write` and their kin between the first and the last sample.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub io_bytes_moved: Option<u64>,
+    /// Its program's own global variables changed between two samples in which it was running.
+    #[serde(skip_serializing_if = "is_default")]
+    pub globals_changed: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<OpenFile>,
     pub threads: Vec<Thread>,

@@ -2,10 +2,14 @@
 
 use std::borrow::Cow;
 
+/// Whether a terminal or a log would act on it, and not show it.
+pub fn acts(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Text from a job, made safe for one line of a terminal or a log: controls, line breaks and the marks that
 /// reorder text become visible escapes.
 pub fn plain(text: &str) -> Cow<'_, str> {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(acts) {
         return Cow::Borrowed(text);
     }

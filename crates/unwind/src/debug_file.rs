@@ -1,6 +1,6 @@
 //! Debug information that is kept apart from its program, in the places where gdb looks.
 
-use crate::elf::{Elf, Source, hex};
+use crate::elf::{Elf, Source};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ pub fn find_debug_file(file: &Elf, path: &Path, open: Opener<'_>) -> Option<(Pat
 /// The file into which `dwz` moved what `file` shares with others.
 pub fn find_supplement(file: &Elf, path: &Path, open: Opener<'_>) -> Option<Elf> {
     let (name, build_id) = link(file, ".gnu_debugaltlink")?;
-    let build_id = hex(&build_id);
+    let build_id = hex::encode(build_id);
     let places = [path.parent().map(|directory| directory.join(name)), by_build_id(&build_id)];
     let mut found = places.into_iter().filter_map(|place| Elf::open(open(&place?)?).ok());
     found.find(|found| found.build_id().as_ref() == Some(&build_id))

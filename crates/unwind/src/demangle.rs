@@ -1,6 +1,7 @@
 //! Symbols as their authors wrote them.
 
 use std::fmt::{self, Write};
+use whyhung_snapshot::symbol::{as_written, without_clone_suffix};
 
 /// A name with templates can expand without bound.
 const MAX_NAME_BYTES: usize = 1024;
@@ -34,25 +35,8 @@ pub(crate) fn readable(symbol: &str) -> String {
         }
         name.0.clear();
     }
-    let _ = match fortran_module_procedure(symbol) {
-        Some((module, procedure)) => write!(name, "{module}::{procedure}"),
-        None => name.write_str(symbol.strip_prefix("__GI_").unwrap_or(symbol)),
-    };
+    let _ = name.write_str(&as_written(symbol));
     name.0
-}
-
-/// Other dots stay: Go has them in every name, and `._omp_fn.0` marks a parallel region.
-fn without_clone_suffix(symbol: &str) -> &str {
-    const SUFFIXES: [&str; 7] = ["cold", "constprop", "isra", "llvm", "localalias", "lto_priv", "part"];
-    let is_suffix = |at: &usize| symbol[at + 1..].split('.').next().is_some_and(|word| SUFFIXES.contains(&word));
-    &symbol[..symbol.match_indices('.').map(|(at, _)| at).find(is_suffix).unwrap_or(symbol.len())]
-}
-
-fn fortran_module_procedure(symbol: &str) -> Option<(&str, &str)> {
-    let gfortran = || symbol.strip_prefix("__")?.split_once("_MOD_");
-    let intel = || symbol.strip_suffix('_')?.split_once("_mp_");
-    let flang = || symbol.strip_prefix("_QM")?.split_once('P');
-    gfortran().or_else(intel).or_else(flang).filter(|(module, procedure)| !module.is_empty() && !procedure.is_empty())
 }
 
 #[cfg(test)]

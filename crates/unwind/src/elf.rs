@@ -137,7 +137,7 @@ impl Elf {
             let bytes = self.read(offset, size.min(BLOCK)).ok()?;
             let mut notes = NoteIterator::<FileHeader64<LE>>::new(LE, align, &bytes).ok()?.map_while(Result::ok);
             let id = notes.find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
-            Some(hex(id.desc()))
+            Some(hex::encode(id.desc()))
         };
         let mut segments = self.segments(elf::PT_NOTE).take(16);
         segments.find_map(|at| in_notes(at.p_offset.get(LE), at.p_filesz.get(LE), at.p_align.get(LE))).or_else(|| {
@@ -211,8 +211,4 @@ impl Elf {
         }
         Ok(sum.finalize())
     }
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

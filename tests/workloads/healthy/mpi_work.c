@@ -18,6 +18,12 @@ FRAME static void slow_sum(void *in, void *out, int *count, MPI_Datatype *type) 
     NO_TAIL_CALL();
 }
 
+/* No register or local variable tells one round from the next. */
+FRAME static void count_in_a_global(void) {
+    static volatile long rounds;
+    for (;; rounds++) MPI_Barrier(MPI_COMM_WORLD);
+}
+
 FRAME static void write_checkpoint(const double *data) {
     int file = open("checkpoint", O_WRONLY | O_CREAT, 0600);
     for (int part = 0; part < 2000 && pwrite(file, data, 1 << 20, 0) > 0; part++) fsync(file);
@@ -36,6 +42,7 @@ int main(int argc, char **argv) {
     int next = (rank + 1) % size, previous = (rank + size - 1) % size;
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) say_ready();
+    if (!strcmp(mode, "global")) count_in_a_global();
     for (int step = 0;; step++) {
         if (!strcmp(mode, "exchange")) {
             compute(20000 * (rank + 1));

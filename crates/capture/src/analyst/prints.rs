@@ -1,12 +1,30 @@
 //! Hashes that tell a frame that is still in one call from one that has returned and made the same call again.
 
 use super::walker::View;
+use crate::facts::Subject;
 use crate::look::FramePrint;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use whyhung_unwind::{CALLEE_SAVED, Step};
 
 /// Of a larger frame, this much is hashed at each end, where compilers put scalars.
-const END_BYTES: u64 = 8 << 10;
+const FRAME_END_BYTES: u64 = 8 << 10;
+/// Likewise of a program's global variables, which can take gigabytes.
+const GLOBALS_END_BYTES: u64 = 32 << 10;
+
+fn ends(Range { start, end }: Range<u64>, length: u64) -> [Range<u64>; 2] {
+    let first_end = end.min(start.saturating_add(length));
+    [start..first_end, end.saturating_sub(length).max(first_end)..end]
+}
+
+/// Of the program's own file, and not of its libraries: those count their own spins.
+pub fn of_globals(subject: &Subject<'_>) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    for part in subject.maps?.program_data().flat_map(|data| ends(data.start..data.end, GLOBALS_END_BYTES)) {
+        hasher.write(&subject.read_live(part.start, (part.end - part.start) as usize)?);
+    }
+    Some(hasher.finish())
+}
 
 /// Outermost first.
 pub fn of(steps: &[Step], view: &mut View<'_>) -> Vec<FramePrint> {
@@ -15,9 +33,7 @@ pub fn of(steps: &[Step], view: &mut View<'_>) -> Vec<FramePrint> {
         let (registers, mut hasher) = (&step.registers, DefaultHasher::new());
         (registers.pc(), registers.sp()).hash(&mut hasher);
         if let Some(caller) = steps.get(index + 1).filter(|_| !step.signal_trampoline) {
-            let (low, high) = (registers.sp(), caller.registers.sp());
-            let low_end = high.min(low.saturating_add(END_BYTES));
-            for (mut at, end) in [(low, low_end), (high.saturating_sub(END_BYTES).max(low_end), high)] {
+            for Range { start: mut at, end } in ends(registers.sp()..caller.registers.sp(), FRAME_END_BYTES) {
                 while at < end
                     && let bytes @ [_, ..] = view.bytes_from(at)
                 {

@@ -4,12 +4,12 @@ use super::modules::Modules;
 use super::{Arrival, Space, prints};
 use crate::Request;
 use crate::look::FramePrint;
-use crate::message::{Analysed, ThreadImage, ThreadWalk, Walks, gap};
+use crate::message::{Analysed, Image, ThreadImage, ThreadWalk, Walks, gap};
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use whyhung_snapshot::{Frame, SIGNAL_FRAME, StackEnd};
+use whyhung_snapshot::{Frame, SIGNAL_FRAME, StackEnd, State};
 use whyhung_unwind::{Code, MAX_FRAMES, Registers, Step, Target};
 use whyhung_worker::Sender;
 
@@ -49,6 +49,8 @@ pub struct Walker<'a> {
     news: Walks,
     last: HashMap<u32, (ThreadWalk, usize)>,
     prints: BTreeMap<u32, Vec<FramePrint>>,
+    /// By process: the last round in which it was running, and the hash of its globals then.
+    globals: HashMap<u32, (u32, u64)>,
 }
 
 impl<'a> Walker<'a> {
@@ -62,6 +64,7 @@ impl<'a> Walker<'a> {
             chain_numbers: HashMap::new(),
             news: Walks::default(),
             last: HashMap::new(),
+            globals: HashMap::new(),
             prints: request.earlier.as_ref().map(|look| look.prints.clone()).unwrap_or_default(),
         }
     }
@@ -78,6 +81,21 @@ impl<'a> Walker<'a> {
             self.sender.send(&Analysed::Gap(gap(pid, "some frames", why)));
         }
         self.sender.send(&Analysed::Walks(Walks { pid, round, threads, ..std::mem::take(&mut self.news) }));
+        self.compare_globals(arrival);
+    }
+
+    /// A loop whose counter is a global leaves every frame as it was.
+    fn compare_globals(&mut self, arrival: &Arrival) {
+        let Image { pid, round, ref threads, .. } = arrival.image;
+        let is_wanted = self.request.samples > 1
+            && threads.iter().any(|thread| thread.state == Some(State::Running))
+            && self.globals.get(&pid).is_none_or(|&(last_round, _)| last_round < round);
+        if is_wanted
+            && let Some(now) = prints::of_globals(&arrival.subject())
+            && self.globals.insert(pid, (round, now)).is_some_and(|(_, before)| before != now)
+        {
+            self.sender.send(&Analysed::GlobalsChanged { pid });
+        }
     }
 
     fn walk_thread(&mut self, arrival: &Arrival, space: &Arc<Space>, thread: &ThreadImage) -> Option<ThreadWalk> {

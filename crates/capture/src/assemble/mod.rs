@@ -33,6 +33,7 @@ pub struct Collected {
     /// By thread, the latest of those that assembly has come to.
     last_locals: BTreeMap<u32, Vec<u64>>,
     variables: HashMap<(u32, u64), String>,
+    globals_changed: HashSet<u32>,
     clocks: HashMap<u32, i64>,
     prints: BTreeMap<u32, Vec<FramePrint>>,
     maker: StackMaker,
@@ -89,6 +90,7 @@ impl Collected {
                 }
             }
             Analysed::VariableName { pid, address, name } => drop(self.variables.insert((pid, address), name)),
+            Analysed::GlobalsChanged { pid } => drop(self.globals_changed.insert(pid)),
             Analysed::Prints(prints) => self.prints.extend(prints),
             Analysed::Gap(gap) => self.gaps.push(gap),
             Analysed::Released => return Progress::Released,
@@ -148,6 +150,7 @@ impl Collected {
         let last = rounds.last()?;
         let mut process = Process { age_ms: first.process.age_ms, ..last.process.clone() };
         process.ending = first.process.ending;
+        process.globals_changed = self.globals_changed.contains(&process.pid);
         process.io_bytes_moved = last
             .io_bytes
             .zip(first.io_bytes)

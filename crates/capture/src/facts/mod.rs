@@ -41,10 +41,11 @@ impl Subject<'_> {
         let copied = || {
             self.bytes.get(thread.stack.1.clone())?.get(address.checked_sub(thread.stack.0)? as usize..)?.get(..length)
         };
-        copied().map(Vec::from).or_else(|| {
-            let resource = Resource::Process { pid: self.image.pid };
-            read_patiently(self.memory?, resource, address, length).ok()
-        })
+        copied().map(Vec::from).or_else(|| self.read_live(address, length))
+    }
+
+    pub fn read_live(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        read_patiently(self.memory?, Resource::Process { pid: self.image.pid }, address, length).ok()
     }
 
     fn array<const N: usize>(&self, thread: &ThreadImage, address: u64) -> Option<[u8; N]> {

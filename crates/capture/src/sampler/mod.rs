@@ -18,7 +18,7 @@ pub use access::owner_of;
 use crate::maps::FileId;
 use crate::message::Sampled;
 use crate::shelf::Shelf;
-use crate::{MAX_PROCESSES, Request, Target, cgroup, lock, memory, tree};
+use crate::{MAX_PROCESSES, Request, SAMPLE_INTERVAL, Target, cgroup, lock, memory, tree};
 use process::Tracked;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::Read;
@@ -131,7 +131,7 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
     for number in 0.. {
         let start = Instant::now();
         // What the analyst still has to do after the last round needs time too.
-        let fits_another = |took| start + request.interval.max(took) + 2 * took < request.hold_until;
+        let fits_another = |took| start + SAMPLE_INTERVAL.max(took) + 2 * took < request.hold_until;
         let last = number + 1 >= request.samples || !fits_another(took);
         let to_stop = if last && request.ending { wanted_stops(&plan.to_analyst) } else { HashSet::new() };
         took = sample(&shared, Round { number, to_stop }, &mut tracked);
@@ -142,7 +142,7 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
                 .chain([Sampled::Memory(memory)])
                 .for_each(|message| sender.send(&message));
         }
-        let next = (start + request.interval).max(Instant::now());
+        let next = (start + SAMPLE_INTERVAL).max(Instant::now());
         if last || next + took >= request.hold_until {
             break;
         }

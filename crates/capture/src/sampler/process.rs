@@ -81,7 +81,7 @@ impl Tracked {
     pub fn give_up(&self, read: Read, shared: &Shared) -> Option<Self> {
         let (reach, what, why) = match read {
             Read::Cgroup => (self.reach, "the step", "reading its cgroup blocked"),
-            Read::Memory => (Reach::Kernel, "memory and stacks", "the read blocked, as it does behind mmap_lock"),
+            Read::Memory => (Reach::Kernel, Gap::MEMORY_AND_STACKS, "the read blocked, as it does behind mmap_lock"),
             Read::Syscall => (Reach::Stat, "system calls and stacks", "the read blocked, as it does during execve"),
             Read::Stat => (Reach::Status, "system calls and stacks", "the read blocked, as it does during execve"),
         };
@@ -130,7 +130,7 @@ impl Tracked {
             match open_memory(known, &live, &status, watch) {
                 Ok(renewed) => new_maps = renewed,
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied && value(&status, "VmSize").is_some() => {
-                    report("stacks", &access::yama_obstacle().unwrap_or_else(|| error.to_string()));
+                    report(Gap::STACKS, &access::yama_obstacle().unwrap_or_else(|| error.to_string()));
                 }
                 Err(_) => {}
             }

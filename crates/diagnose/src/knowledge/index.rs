@@ -3,8 +3,8 @@
 //! A line has five fields with tabs between them: the section's letter with the pattern's first bytes, the pattern,
 //! the role's number, a detail, and the library.
 
+use super::pattern;
 use super::role::{Role, Roles};
-use super::{name, pattern};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
@@ -108,7 +108,7 @@ fn add(
         for spelled in pattern::expand(written).map_err(refuse)? {
             let (detail, pattern) = match section {
                 Section::Python => spelled.rsplit_once(':').ok_or_else(|| refuse("is not FILE:FUNCTION"))?,
-                Section::Native | Section::Kernel | Section::Reads | Section::Calls => (detail, name::key(&spelled)),
+                Section::Native | Section::Kernel | Section::Reads | Section::Calls => (detail, pattern::key(&spelled)),
                 _ => (detail, spelled.as_str()),
             };
             let heading = heading(section, start_of(pattern).unwrap_or(""));

@@ -81,7 +81,7 @@ impl Knowledge {
             return (Some(function.into()), self.python_frame(function, frame.file.as_deref().unwrap_or("")));
         }
         let shown = name::shown(function);
-        let key = name::key(&shown);
+        let key = pattern::key(&shown);
         let meaning: Meaning = if frame.kind == FrameKind::Kernel {
             let call = name::system_call(key);
             self.find(Section::Kernel, key)
@@ -132,12 +132,12 @@ impl Knowledge {
 
     /// The file that a kernel function serves.
     pub(crate) fn file_read_by(&self, function: &str) -> Option<&str> {
-        self.find(Section::Reads, name::key(function)).next().map(|found| found.detail)
+        self.find(Section::Reads, pattern::key(function)).next().map(|found| found.detail)
     }
 
     /// What a programmer wrote to get to a library's inner function.
     pub(crate) fn call_behind(&self, function: &str) -> Option<&str> {
-        self.find(Section::Calls, name::key(function)).next().map(|found| found.detail)
+        self.find(Section::Calls, pattern::key(function)).next().map(|found| found.detail)
     }
 }
 

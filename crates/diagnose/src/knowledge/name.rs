@@ -1,22 +1,20 @@
 //! One function has many symbols. This finds the name that stands for all of them.
 
+use whyhung_snapshot::symbol::{as_written, without_clone_suffix};
+
 /// The name to show: without symbol version, compiler clone suffix, template arguments or the C library's aliases,
 /// and with Fortran's module procedures as `module::procedure`.
 pub fn shown(symbol: &str) -> String {
-    let name = symbol.split('@').next().unwrap_or(symbol);
-    let clones = [".isra", ".constprop", ".part", ".cold", ".localalias", ".lto_priv", ".llvm", " [clone", "[abi:"];
-    let name = &name[..clones.iter().filter_map(|suffix| name.find(suffix)).min().unwrap_or(name.len())];
+    let end = ["@", " [clone", "[abi:"].iter().filter_map(|mark| symbol.find(mark)).min().unwrap_or(symbol.len());
+    let name = without_clone_suffix(&symbol[..end]);
     // gdb shows the hash of a Rust function.
     let name = name
         .rsplit_once("::h")
         .filter(|(_, hash)| hash.len() == 16 && u64::from_str_radix(hash, 16).is_ok())
         .map_or(name, |(name, _)| name);
-    let name = name.strip_prefix("__GI_").unwrap_or(name);
+    let name = &*as_written(name);
     let name =
         name.strip_prefix("__libc_").filter(|rest| !rest.starts_with("start_") && *rest != "message").unwrap_or(name);
-    if let Some((module, procedure)) = name.strip_prefix("__").and_then(|name| name.split_once("_MOD_")) {
-        return format!("{module}::{procedure}");
-    }
     without_templates(name).replace("(anonymous namespace)::", "")
 }
 
@@ -34,12 +32,6 @@ fn without_templates(name: &str) -> String {
         }
     }
     short
-}
-
-/// The form in which names and patterns are compared.
-pub fn key(name: &str) -> &str {
-    let name = name.trim_start_matches('_');
-    name.strip_prefix("libc_start").map_or(name, |_| &name["libc_".len()..])
 }
 
 /// `__x64_sys_mmap`, `ksys_mmap` and `SyS_mmap` are all `sys_mmap`.

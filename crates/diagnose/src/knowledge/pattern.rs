@@ -29,6 +29,12 @@ pub fn expand(pattern: &str) -> Result<Vec<String>, &'static str> {
     Ok(spelled)
 }
 
+/// The form in which names and patterns are compared.
+pub fn key(name: &str) -> &str {
+    let name = name.trim_start_matches('_');
+    name.strip_prefix("libc_start").map_or(name, |_| &name["libc_".len()..])
+}
+
 pub fn matches(pattern: &str, text: &str) -> bool {
     let Some((head, tail)) = pattern.split_once('*') else { return pattern == text };
     let (middle, end) = tail.rsplit_once('*').unwrap_or(("", tail));

@@ -99,10 +99,10 @@ fn spinning_pool<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
 fn unknown<'a>(job: &'a Merged<'a>) -> Finding<'a> {
     let live = job.all(|cohort| cohort.activity() != Activity::Ended && !cohort.traits().daemon);
     let Some(activity) = live.iter().map(|cohort| cohort.activity()).max() else {
-        let summary = if job.pasted() {
-            "The text shows no stack that tells what was stuck."
-        } else {
-            "The job had no process left to look at."
+        let summary = match () {
+            _ if job.pasted() => "The text shows no stack that tells what was stuck.",
+            _ if job.surroundings.gaps.is_empty() => "The job had no process left when whyhung looked.",
+            _ => "None of the job's processes could be read. See what was not collected.",
         };
         return Finding { summary: summary.into(), ..Finding::default() };
     };

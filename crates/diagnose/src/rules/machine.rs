@@ -189,6 +189,11 @@ pub fn gpu_error<'a>(job: &'a Merged, on: impl Fn(usize) -> bool) -> Option<&'a 
     events(job, Kind::GpuXid).rfind(|event| on(event.node) && !event.event.is_programs_gpu_error())
 }
 
+/// An error that names none of the job's processes may be from a GPU that another job has.
+pub fn hit_job(job: &Merged, error: &Event) -> bool {
+    error.ours || job.pasted()
+}
+
 /// A pasted log with no telling stack. A live node's log is about all its jobs, and decides nothing alone.
 pub fn from_the_log<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
     let servers = silent_servers(job);

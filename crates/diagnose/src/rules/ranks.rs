@@ -1,6 +1,6 @@
 //! Ranks that wait for each other.
 
-use super::machine::gpu_error;
+use super::machine::{gpu_error, hit_job};
 use super::phrases::{by_place, others_wait};
 use super::{Finding, MINUTE_MS, PATIENCE_MS, calm, processes, ranks_of, still_ms, waits};
 use crate::activity::{Activity, Call};
@@ -265,11 +265,13 @@ impl<'a> World<'a> {
         let ms = if job.pasted() { 0 } else { still_ms(&all) };
         let incomplete = self.unseen > 0 && !self.all_in(Call::Finalize) || !job.surroundings.missing_nodes.is_empty();
         let late = class == Class::MpiStartupHang && startup.iter().all(|cohort| cohort.age_ms >= STARTUP_MS);
+        let may_loop = self.waiters.iter().any(|cohort| cohort.traits().may_loop);
         let confidence = match () {
             _ if job.pasted() => {
                 Some(if at_odds || class == Class::MpiStartupHang { Confidence::Medium } else { Confidence::Low })
             }
             _ if !self.are_still() => None,
+            _ if may_loop && !(at_odds || blocked_elsewhere || late) => None,
             _ if incomplete => job.confidence_in_long_call(ms).map(|_| Confidence::Low),
             _ if at_odds || blocked_elsewhere || late => Some(job.confidence_in_plain_wait(ms).max(Confidence::Medium)),
             _ => job.confidence_in_long_call(ms),
@@ -290,7 +292,7 @@ impl<'a> World<'a> {
                 format!("{} in {}, and none makes progress.", waiting.does("wait"), job.call_names(&rest))
             }
         };
-        evidence.extend(job.how_long(&all).filter(|_| ms > 0));
+        evidence.extend(job.how_long(&all).filter(|_| ms > 0 && !may_loop));
         evidence.extend(suspects.first().into_iter().flat_map(|cohort| cohort.facts.iter().cloned()));
         let shows_gpu = |cohort: &&Cohort| {
             job.table.reading(cohort.stack).roles.meets(Roles::of(&[Role::Gpu, Role::GpuCommunication]))
@@ -302,7 +304,10 @@ impl<'a> World<'a> {
             evidence.push(format!("{} could not be seen, and may be the cause.", count(self.unseen, "other rank")));
         }
         let Some(confidence) = confidence else {
-            summary.push_str(" That may be a hang or only a slow call: it was not watched for long enough.");
+            summary.push_str(match may_loop {
+                true => " That may be a loop and no hang: the program's global variables keep changing.",
+                false => " That may be a hang or only a slow call: it was not watched for long enough.",
+            });
             return Finding { summary, evidence, waiters: rest, ..Finding::default() };
         };
         let mut finding = Finding {
@@ -315,14 +320,16 @@ impl<'a> World<'a> {
             waiters: rest,
             ..Finding::default()
         };
-        if let Some(error) = gpu_error(job, |_| class == Class::GpuCollectiveHang) {
+        let error = gpu_error(job, |_| class == Class::GpuCollectiveHang);
+        if let Some(error) = error {
             (finding.fault, finding.nodes) = (Fault::Node, vec![error.node]);
         }
         let may_return =
             absent.iter().any(|cohort| cohort.activity() == Activity::Sleep || cohort.activity() == Activity::GpuSync);
         // A training loop is found at the same synchronisation with its GPU nearly all the time.
-        let only_synchronising =
-            class == Class::GpuCollectiveHang && self.all_in(Call::Unnamed) && finding.fault == Fault::Job;
+        let only_synchronising = class == Class::GpuCollectiveHang
+            && self.all_in(Call::Unnamed)
+            && !error.is_some_and(|error| hit_job(job, error));
         if may_return || only_synchronising { finding.at_most(Confidence::Medium) } else { finding }
     }
 

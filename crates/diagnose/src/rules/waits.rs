@@ -1,6 +1,6 @@
 //! A process that is stuck by itself, or on something other than its fellow ranks.
 
-use super::machine::gpu_error;
+use super::machine::{gpu_error, hit_job};
 use super::phrases::by_place;
 use super::{Finding, MINUTE_MS, PATIENCE_MS, nodes_of, still_ms};
 use crate::activity::Activity;
@@ -152,7 +152,8 @@ fn one_kind<'a>(job: &'a Merged<'a>, suspects: Vec<&'a Cohort>) -> Option<Findin
         let everywhere = finding.nodes.len() > 1 && finding.nodes.len() == job.surroundings.nodes.len();
         finding.fault = if everywhere && error.is_none() { Fault::Unknown } else { Fault::Node };
         if let Some(error) = error {
-            (finding.nodes, finding.confidence) = (vec![error.node], plain);
+            finding.nodes = vec![error.node];
+            finding.confidence = if hit_job(job, error) { plain } else { finding.confidence };
         }
     }
     finding.suspects = suspects;
