@@ -1,7 +1,6 @@
 //! What the administrators' commands share: their two formats, and tables.
 
 use serde::Serialize;
-use std::io::Write;
 use whyhung_snapshot::text::plain;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -13,14 +12,10 @@ pub enum Format {
 
 impl Format {
     pub fn print<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
-        let text = match self {
+        crate::print(&match self {
             Self::Text => as_text(value),
             Self::Json => serde_json::to_string_pretty(value)? + "\n",
-        };
-        match std::io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(()),
-        }
+        })
     }
 }
 

@@ -5,11 +5,13 @@ mod doctor;
 mod explain;
 mod flush;
 mod list;
+mod publish;
 mod run;
 mod snap;
 mod stuck;
 
 use clap::{CommandFactory, Parser};
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 /// Says why a batch job hung
@@ -48,6 +50,14 @@ pub fn main() -> ExitCode {
         eprintln!("whyhung: {}", whyhung_snapshot::text::plain(&format!("{error:#}")));
         ExitCode::FAILURE
     })
+}
+
+/// A reader that has seen enough is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => anyhow::bail!("cannot write the output: {error}"),
+        _ => Ok(()),
+    }
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {

@@ -6,7 +6,8 @@ use serde::Serialize;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use whyhung_deliver::spool::{self, Entry, Finding, Record};
+use whyhung_deliver::spool::{self, Entry};
+use whyhung_deliver::{Finding, Record, report_directory::restart_suffix};
 use whyhung_report::{Class, Confidence, Fault};
 use whyhung_slurm::hostlist;
 use whyhung_snapshot::{Time, Trigger};
@@ -113,13 +114,12 @@ pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let mut reports: Vec<_> = runs.into_values().filter_map(row).filter(wanted).collect();
     reports.sort_by(|a, b| (a.time, &a.job).cmp(&(b.time, &b.job)));
-    let is_sites = |row: &Row| matches!(row.fault, Fault::Node | Fault::Filesystem);
     let listing = Listing {
         by_node: totals(
             reports.iter().flat_map(|row| row.nodes.iter().map(|node| (node.clone(), row.faulty_nodes.contains(node)))),
         ),
         by_mount: totals(reports.iter().flat_map(|row| row.mounts.iter().map(|mount| (mount.clone(), true)))),
-        by_class: totals(reports.iter().map(|row| (row.class.to_string(), is_sites(row)))),
+        by_class: totals(reports.iter().map(|row| (row.class.to_string(), row.fault.is_sites()))),
         reports,
     };
     args.format.print(&listing, as_text)?;
@@ -179,7 +179,7 @@ fn as_text(listing: &Listing) -> String {
     }
     let mut users = UserNames::default();
     let rows = listing.reports.iter().map(|row| {
-        let job = if row.restart == 0 { row.job.clone() } else { format!("{}-r{}", row.job, row.restart) };
+        let job = format!("{}{}", row.job, restart_suffix(row.restart));
         let nodes = match &row.nodes[..] {
             [first, _, _, ..] => format!("{first} +{}", row.nodes.len() - 1),
             few => few.join(","),

@@ -1,16 +1,18 @@
 //! `whyhung run`.
 
-use crate::snap::{own_memory_cgroup, publish, report_directory};
+use crate::publish::{publish, report_directory};
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
+use whyhung_deliver::job_output::verdict_line;
 use whyhung_deliver::report_directory::TEXT;
+use whyhung_report::{Format, render};
 use whyhung_settings::{Settings, parse_duration};
 use whyhung_snapshot::Snapshot;
 use whyhung_snapshot::text::plain;
-use whyhung_supervise::{Error, Observer, Options, supervise};
+use whyhung_supervise::{Error, MemoryCgroup, Observer, Options, supervise};
 
 /// Runs a command, and says why it hung if it times out or is sent SIGTERM
 ///
@@ -37,20 +39,15 @@ struct Reporter {
 
 impl Observer for Reporter {
     fn snapshot(&mut self, snapshot: Snapshot) {
-        let published = publish(&self.directory, vec![snapshot]);
-        let mut text: String =
-            published.problems.iter().map(|problem| format!("whyhung: {}\n", plain(problem))).collect();
-        text += &match &published.directory {
+        let published = publish(&self.directory, vec![snapshot], |report, directory| match directory {
             Some(directory) => {
-                format!(
-                    "whyhung: {} Report: {}\n",
-                    plain(&published.summary),
-                    plain(&directory.join(TEXT).to_string_lossy())
-                )
+                plain(&verdict_line(report, &format!("Report: {}", directory.join(TEXT).display()))).into_owned() + "\n"
             }
-            None => published.text,
-        };
-        say(&text);
+            None => render(report, Format::Text, false),
+        });
+        let problems: String =
+            published.problems.iter().map(|problem| format!("whyhung: {}\n", plain(problem))).collect();
+        say(&(problems + &published.text));
     }
 }
 
@@ -71,7 +68,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
         kill_after: args.kill_after,
         max_hold: settings.max_hold,
         tick: settings.tick,
-        memory_cgroup: own_memory_cgroup(std::process::id()),
+        memory_cgroup: MemoryCgroup::around(std::process::id()),
         ..Options::default()
     };
     let mut command = Command::new(&args.command[0]);

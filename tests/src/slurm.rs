@@ -225,6 +225,12 @@ impl Cluster {
         listing.lines().filter_map(|path| path.split('/').nth(2)?.parse().ok()).collect()
     }
 
+    pub fn kill_watcher(&self, job: &str, node: &str) {
+        for pid in self.our_processes() {
+            self.as_root(&format!("! ls -l /proc/{pid}/fd | grep -q /{job}@{node}/ || kill -KILL {pid}"));
+        }
+    }
+
     /// Waits until no process, runtime file or job cgroup is left.
     pub fn await_clean(&self) {
         wait_until("our processes to end", 60, || self.our_processes().is_empty());

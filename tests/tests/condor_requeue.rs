@@ -80,14 +80,9 @@ fn a_hang_is_found_early_and_a_quiet_job_is_left_alone(setup: Setup<'_>) {
     );
 }
 
-#[test]
-fn a_node_fault_moves_the_job_but_never_strands_it() {
-    needs_root!();
-    let conf = "SLOT_TYPE_1 = 50%\nSLOT_TYPE_2 = 50%\nSLOT_TYPE_2_PARTITIONABLE = true\nNUM_SLOTS_TYPE_2 = 1\n\
-        SLOT_TYPE_2_STARTD_ATTRS = Machine\nSLOT_TYPE_2_Machine = \"node2\"";
-    let pool = Pool::start(&Setup { conf, ..Setup::default() });
-    // No test can wedge a GPU, so this site counts the uninterruptible wait in `vfork` as its driver's.
-    let frames = "- library: a driver\n  kernel:\n    gpu-driver: [kernel_clone, _do_fork, wait_for_vfork_done]\n";
+/// `wedges` blocks in the kernel on its first run. The site's frames give the wait, which is in `vfork`, this role.
+fn add_program_that_wedges(pool: &Pool, role: &str) {
+    let frames = format!("- library: a part\n  kernel:\n    {role}: [kernel_clone, _do_fork, wait_for_vfork_done]\n");
     fs::write(pool.lab_dir().join("etc/whyhung/frames.yaml"), frames).unwrap();
     let blocks =
         "import os; os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'fifo', 0, 0)])";
@@ -96,6 +91,31 @@ fn a_node_fault_moves_the_job_but_never_strands_it() {
         "wedges",
         &format!("#!/bin/sh\n{first_run} || exit 0\nmkfifo fifo; /usr/bin/python3 -c \"{blocks}\"; exit 1"),
     );
+}
+
+#[test]
+fn a_filesystem_fault_keeps_the_job_held_for_a_while() {
+    needs_root!();
+    let pool = Pool::start(&Setup::default());
+    add_program_that_wedges(&pool, "network-fs");
+    let [waits, witness] = [(); 2].map(|()| pool.submit("wedges", &[ASKS, "allowed_job_duration = 15"]));
+    for job in [&waits, &witness] {
+        let ad = pool.await_end(job);
+        assert!((300..600).contains(&ad["ChirpWhyhungReleaseDelay"].as_u64().unwrap()), "{ad}");
+    }
+    // The policy that releases this one has passed over the other.
+    pool.as_user(&format!("condor_qedit {witness} ChirpWhyhungReleaseDelay 1"));
+    assert_eq!(pool.await_ad(&witness, "the rerun", |ad| ad["JobStatus"] == COMPLETED)["ChirpWhyhungAvoid"], "");
+    assert_eq!(pool.ad(&waits)["JobStatus"], HELD);
+}
+
+#[test]
+fn a_node_fault_moves_the_job_but_never_strands_it() {
+    needs_root!();
+    let conf = "SLOT_TYPE_1 = 50%\nSLOT_TYPE_2 = 50%\nSLOT_TYPE_2_PARTITIONABLE = true\nNUM_SLOTS_TYPE_2 = 1\n\
+        SLOT_TYPE_2_STARTD_ATTRS = Machine\nSLOT_TYPE_2_Machine = \"node2\"";
+    let pool = Pool::start(&Setup { conf, ..Setup::default() });
+    add_program_that_wedges(&pool, "gpu-driver");
     let lines = [ASKS, PROXY, "allowed_job_duration = 15", "rank = TARGET.Machine == \"node2\""];
     let moves = pool.submit("wedges", &lines);
     let bound = ["requirements = TARGET.Machine == \"node2\"", "+WhyhungAvoidSeconds = 10"];

@@ -276,14 +276,29 @@ fn a_node_that_sends_nothing_is_named_and_an_idle_one_is_not() {
     let cluster = Cluster::start(&Setup::default());
     let silent = cluster.submit("-N2", &format!("srun {}", program("abba")));
     cluster.await_ready(&silent, 2);
-    for pid in cluster.our_processes() {
-        cluster.as_root(&format!("[[ $(nsenter -t {pid} -u hostname) == node1 ]] || kill -KILL {pid}"));
-    }
+    cluster.kill_watcher(&silent, "node2");
     let idle = cluster.run_until_ready("-N2", &program("abba"));
     cluster.as_user(&format!("scancel {silent} {idle}"));
     assert_eq!(cluster.report(&silent)["missing_nodes"], serde_json::json!(["node2"]));
     assert!(fs::read_to_string(cluster.home().join(format!("whyhung-{silent}/report.txt"))).unwrap().contains("node2"));
     assert_eq!(cluster.report(&idle)["missing_nodes"], serde_json::json!([]));
+}
+
+#[test]
+fn a_controller_that_answers_after_the_kill_hides_no_node() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup::default());
+    let slow = "cd /run; cp /usr/bin/scontrol real; printf '#!/bin/sh\\n/bin/sleep 4; exec /run/real \"$@\"' >slow";
+    cluster.on_node("node1", &format!("{slow}; chmod 755 slow; mount --bind slow /usr/bin/scontrol"));
+    let jobs = ["", "-N1 -n1 -w node2"]
+        .map(|place| cluster.run_until_ready("-N2", &format!("srun {place} {}", program("abba"))));
+    cluster.await_ready(&jobs[0], 2);
+    cluster.kill_watcher(&jobs[0], "node2");
+    cluster.kill_watcher(&jobs[1], "node2");
+    cluster.as_user(&format!("scancel {}", jobs.join(" ")));
+    for job in &jobs {
+        assert_eq!(cluster.report(job)["missing_nodes"], serde_json::json!(["node2"]), "job {job}");
+    }
 }
 
 fn assert_the_timer_reports(setup: &Setup<'_>) -> Cluster {

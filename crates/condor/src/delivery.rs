@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use std::io;
 use std::time::{Duration, SystemTime};
 use whyhung_deliver::report_directory::{self, TEXT};
-use whyhung_deliver::syslog::{self, Line};
+use whyhung_deliver::{Record, syslog};
 use whyhung_report::Report;
 use whyhung_requeue::stall::{self, Finding};
 use whyhung_requeue::{Attempt, Decision, Plan, not_done};
@@ -54,7 +54,7 @@ pub fn deliver(job: &Job, mut snapshot: Snapshot, state: &State, may_end: bool, 
         Trigger::Deadline if state.said == Said::Nothing => Said::Provisional,
         _ => Said::Final(signature),
     };
-    let is_kept = snapshot.trigger != Trigger::Signal || is_late || !report.verdict.class.is_work();
+    let is_kept = snapshot.trigger != Trigger::Signal || is_late || !report.verdict.clears_job();
     let is_new = state.said == Said::Nothing;
     if is_kept {
         announce(State { said: said.clone(), suspected: false });
@@ -82,7 +82,7 @@ pub fn deliver(job: &Job, mut snapshot: Snapshot, state: &State, may_end: bool, 
     send(&mut chirp, attributes::verdict(&report));
     send(&mut chirp, attributes::release(job, plan.as_ref(), &report.verdict.signature));
     if said != Said::Provisional {
-        log_report(job, &report);
+        syslog::report(&Record { on_node: Some((&report.verdict).into()), ..Record::of(&snapshot) }, &report, None);
     }
     let place = match Home::of(job, chirp.as_mut()) {
         Some(mut home) => bring_home(job, &mut home, &snapshot, &report, is_new, said != Said::Provisional)
@@ -168,23 +168,6 @@ pub fn set_hold(job: &Job, reason: Option<&str>) -> io::Result<()> {
     let mut all = attributes::hold(job, reason);
     all.extend(attributes::release(job, None, ""));
     attributes::send(&mut Chirp::connect()?, &all, job.has_io_proxy())
-}
-
-fn log_report(job: &Job, report: &Report) {
-    Line::new("report")
-        .field("job", job.id())
-        .field("restart", job.restart())
-        .optional("uid", report.job.uid)
-        .optional("node", job.machine.text("Machine"))
-        .field("trigger", report.trigger)
-        .field("class", report.verdict.class)
-        .field("fault", report.verdict.fault)
-        .field("confidence", report.verdict.confidence)
-        .field("summary", &report.verdict.summary)
-        .field("requeue", if report.requeue.recommended { "yes" } else { "no" })
-        .field("requeue_reason", &report.requeue.reason)
-        .optional("requeue_action", report.requeue.action.as_ref())
-        .notice();
 }
 
 pub fn log_error(job: &Job, what: &str, why: impl std::fmt::Display) {

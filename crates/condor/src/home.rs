@@ -6,7 +6,7 @@ use nix::libc::{S_IFDIR, S_IFMT};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use whyhung_deliver::report_directory::{PACK, files};
+use whyhung_deliver::report_directory::{NAMES, PACK, files, restart_suffix};
 use whyhung_deliver::{PrivateDir, array, job_output, write_whole};
 use whyhung_report::Report;
 use whyhung_snapshot::{Snapshot, store};
@@ -23,8 +23,7 @@ pub enum Home<'a> {
 
 /// The report's directory, relative to the submit directory.
 pub fn directory(job: &Job) -> String {
-    let run = if job.restart() > 0 { format!("-r{}", job.restart()) } else { String::new() };
-    beside(job, &format!("whyhung-{}{run}", job.id()))
+    beside(job, &format!("whyhung-{}{}", job.id(), restart_suffix(job.restart())))
 }
 
 fn beside(job: &Job, name: &str) -> String {
@@ -99,7 +98,7 @@ impl<'a> Home<'a> {
     /// Removes the files that `publish` writes, and the directory if that empties it.
     pub fn remove(&mut self, job: &Job) {
         let directory = directory(job);
-        let names = whyhung_deliver::report_directory::NAMES.map(|name| format!("{directory}/{name}"));
+        let names = NAMES.map(|name| format!("{directory}/{name}"));
         match self {
             Self::Remote(chirp) => {
                 names.iter().for_each(|path| drop(chirp.request(&["unlink", path])));
@@ -115,13 +114,12 @@ impl<'a> Home<'a> {
     /// HTCondor brings home no error output of a job that it ends, so without a shared filesystem the job's log
     /// gets the line. An entry there is cut at 128 bytes.
     pub fn announce(&mut self, job: &Job, report: &Report, path: &str) {
-        let verdict = &report.verdict;
         match self {
             Self::Remote(chirp) => {
-                drop(chirp.request(&["ulog", &format!("whyhung: {}. Report: {path}", verdict.class)]))
+                drop(chirp.request(&["ulog", &format!("whyhung: {}. Report: {path}", report.verdict.class)]))
             }
             Self::Shared(iwd) => {
-                let line = format!("whyhung: {} Report: {}", verdict.summary, iwd.join(path).display());
+                let line = job_output::verdict_line(report, &format!("Report: {}", iwd.join(path).display()));
                 let _ = job.ad.text("Err").map(|output| job_output::append_line(&iwd.join(output), &line));
             }
         }

@@ -5,6 +5,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
+use whyhung_report::{Report, Verdict};
 use whyhung_snapshot::text::plain;
 
 /// Never creates a file, follows a link that has taken the file's place, or waits on a FIFO.
@@ -12,6 +13,13 @@ fn open(path: &Path, options: &mut OpenOptions) -> io::Result<(File, u64)> {
     let file = options.read(true).custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits()).open(path)?;
     let found = file.metadata()?;
     if found.is_file() { Ok((file, found.len())) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+/// The one line that a job's output gets. `place` says where the report is.
+pub fn verdict_line(report: &Report, place: &str) -> String {
+    let Verdict { class, confidence, summary, .. } = &report.verdict;
+    let action = report.requeue.action.as_ref().map(|action| format!(" The job was {action}.")).unwrap_or_default();
+    format!("whyhung: {class} ({confidence} confidence). {summary}{action} {place}")
 }
 
 /// Appends `line` on a line of its own.

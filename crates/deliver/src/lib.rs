@@ -5,8 +5,10 @@
 pub mod array;
 pub mod job_output;
 mod private_dir;
+mod record;
 pub mod report_directory;
 pub mod spool;
 pub mod syslog;
 
 pub use private_dir::{PrivateDir, write_whole};
+pub use record::{Finding, Record};

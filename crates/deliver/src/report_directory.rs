@@ -16,16 +16,18 @@ pub const YAML: &str = "report.yaml";
 pub const HTML: &str = "report.html";
 pub const NAMES: [&str; 4] = [TEXT, YAML, HTML, PACK];
 
+/// What a name ends with for a job's later runs.
+pub fn restart_suffix(restart: u32) -> String {
+    if restart == 0 { String::new() } else { format!("-r{restart}") }
+}
+
 /// Diagnoses `snapshots` and leaves the whole report in `dir`.
 pub fn publish(dir: &Path, snapshots: &[Snapshot]) -> io::Result<Report> {
     let report = build(snapshots.iter().cloned().map(Ok));
-    let write = || {
-        fs::create_dir_all(dir.parent().unwrap_or(dir))?;
-        let dir = PrivateDir::create(dir)?;
-        pack(&dir, snapshots)?;
-        write_report(&dir, &report)
-    };
-    write().map_err(|error| io::Error::new(error.kind(), format!("cannot write {}: {error}", dir.display())))?;
+    fs::create_dir_all(dir.parent().unwrap_or(dir))?;
+    let dir = PrivateDir::create(dir)?;
+    pack(&dir, snapshots)?;
+    write_report(&dir, &report)?;
     Ok(report)
 }
 

@@ -1,78 +1,22 @@
 //! Root's own copy of each snapshot and verdict, kept on the node: `SPOOL/UID/JOB@NODE@TIME/`.
 
+mod prune;
+
+pub use prune::prune;
+
 use crate::report_directory::{self, PACK, YAML};
-use crate::write_whole;
-use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use crate::{Record, write_whole};
+use serde::Serialize;
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use whyhung_report::{Class, Confidence, Fault, Verdict};
-use whyhung_settings::SpoolSettings;
-use whyhung_snapshot::{Snapshot, Time, Trigger, store};
+use whyhung_snapshot::{Snapshot, store};
 
 pub const PATH: &str = "/var/spool/whyhung";
 const RECORD: &str = "entry.json";
 /// Present until the job's directory has the report. The scheduler's crate defines what is in it.
 const PENDING: &str = "pending.json";
-
-/// What `whyhung list` shows of an entry.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    pub format: u32,
-    pub time: Time,
-    pub job: String,
-    pub restart: u32,
-    pub uid: u32,
-    pub node: String,
-    pub trigger: Trigger,
-    /// From this node's snapshot alone, which the job's owner cannot have edited.
-    pub on_node: Option<Finding>,
-    /// From all nodes' snapshots, on the node that merged them in the owner's directory.
-    pub whole_job: Option<Finding>,
-    pub requeued: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Finding {
-    pub class: Class,
-    pub fault: Fault,
-    pub confidence: Confidence,
-    pub summary: String,
-    pub mount: Option<String>,
-}
-
-impl From<&Verdict> for Finding {
-    fn from(verdict: &Verdict) -> Self {
-        let Verdict { class, fault, confidence, summary, mount, .. } = verdict.clone();
-        Self { class, fault, confidence, summary, mount }
-    }
-}
-
-impl Finding {
-    /// Whether an administrator has something to mend.
-    pub fn concerns_site(&self) -> bool {
-        matches!(self.fault, Fault::Node | Fault::Filesystem)
-    }
-}
-
-impl Record {
-    pub fn of(snapshot: &Snapshot) -> Self {
-        Self {
-            format: whyhung_snapshot::FORMAT,
-            time: snapshot.taken.unwrap_or_else(Time::now),
-            job: snapshot.job.id.clone().unwrap_or_default(),
-            restart: snapshot.job.restart,
-            uid: snapshot.job.uid.unwrap_or_default(),
-            node: snapshot.node.clone(),
-            trigger: snapshot.trigger,
-            on_node: None,
-            whole_job: None,
-            requeued: false,
-        }
-    }
-}
 
 /// One capture of one job on one node.
 #[derive(Clone, Debug)]
@@ -147,14 +91,6 @@ impl Entry {
     pub fn remove(&self) {
         let _ = fs::remove_dir_all(&self.0);
     }
-
-    /// Disk space and the time of the last change.
-    fn weigh(&self) -> Option<(u64, Time)> {
-        let dir = fs::metadata(&self.0).ok()?;
-        let files = fs::read_dir(&self.0).ok()?.filter_map(|file| file.ok()?.metadata().ok());
-        let blocks = dir.blocks() + files.map(|file| file.blocks()).sum::<u64>();
-        Some((blocks * 512, dir.modified().ok()?.into()))
-    }
 }
 
 /// Every entry at or below `root`, which may be one spool or a directory of gathered ones.
@@ -175,75 +111,4 @@ pub fn entries(root: &Path) -> io::Result<Vec<Entry>> {
         }
     }
     Ok(found)
-}
-
-/// Removes what is too old, and then the oldest entries of whichever user takes the most room.
-pub fn prune(spool: &Path, limits: &SpoolSettings) -> io::Result<()> {
-    type Share = (u64, Vec<(Time, u64, Entry)>);
-    let now = Time::now();
-    let mut by_user: HashMap<PathBuf, Share> = HashMap::new();
-    for entry in entries(spool)? {
-        match entry.weigh() {
-            Some((_, changed)) if now.since(changed) > limits.max_age => entry.remove(),
-            Some((bytes, changed)) => {
-                let (total, kept) = by_user.entry(entry.0.parent().unwrap_or(spool).to_owned()).or_default();
-                *total += bytes;
-                kept.push((changed, bytes, entry));
-            }
-            None => {}
-        }
-    }
-    let mut users: Vec<_> = by_user.into_values().collect();
-    users.iter_mut().for_each(|(_, kept)| kept.sort_by_key(|(changed, ..)| std::cmp::Reverse(*changed)));
-    while users.iter().map(|(total, _)| total).sum::<u64>() > limits.max_size {
-        let Some((total, kept)) = users.iter_mut().max_by_key(|(total, _)| *total) else { break };
-        let Some((_, bytes, oldest)) = kept.pop() else { break };
-        oldest.remove();
-        *total -= bytes;
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use std::time::{Duration, SystemTime};
-    use whyhung_snapshot::Job;
-
-    fn add(spool: &Path, uid: u32, job: u32, age_s: u64) -> Entry {
-        let job = Job { id: Some(job.to_string()), uid: Some(uid), ..Job::default() };
-        let snapshot = Snapshot { job, node: "n1".into(), ..Snapshot::default() };
-        let record = Record::of(&snapshot);
-        let entry = Entry::at(spool, &record);
-        entry.store(&record, &snapshot).unwrap();
-        fs::File::open(entry.path()).unwrap().set_modified(SystemTime::now() - Duration::from_secs(age_s)).unwrap();
-        entry
-    }
-
-    fn jobs(spool: &Path) -> Vec<u32> {
-        let mut jobs: Vec<_> =
-            entries(spool).unwrap().iter().map(|e| e.record().unwrap().job.parse().unwrap()).collect();
-        jobs.sort_unstable();
-        jobs
-    }
-
-    #[test]
-    fn one_users_flood_does_not_push_out_anothers_evidence() {
-        let spool = tempfile::tempdir().unwrap();
-        let (each, _) = add(spool.path(), 1000, 1, 5000).weigh().unwrap();
-        for job in 2..=50 {
-            add(spool.path(), 2000, job, 100 - u64::from(job));
-        }
-        prune(spool.path(), &SpoolSettings { max_size: 4 * each, ..SpoolSettings::default() }).unwrap();
-        assert_eq!(jobs(spool.path()), [1, 48, 49, 50]);
-    }
-
-    #[test]
-    fn old_entries_go_whatever_the_size() {
-        let spool = tempfile::tempdir().unwrap();
-        add(spool.path(), 1000, 1, 7200);
-        add(spool.path(), 1000, 2, 60);
-        prune(spool.path(), &SpoolSettings { max_age: Duration::from_secs(3600), ..SpoolSettings::default() }).unwrap();
-        assert_eq!(jobs(spool.path()), [2]);
-    }
 }

@@ -1,42 +1,73 @@
 //! One `key=value` line per event. A full or absent log costs the line and nothing else.
 
+use crate::{Finding, Record};
 use std::fmt::{Display, Write};
 use std::os::unix::net::UnixDatagram;
+use std::path::Path;
 use syslog::{Facility, Formatter3164, Logger, LoggerBackend};
+use whyhung_report::Report;
 use whyhung_snapshot::text::plain;
 
 const LONGEST_VALUE: usize = 400;
 
 #[derive(Debug)]
-pub struct Line(String);
+struct Line(String);
 
 impl Line {
-    pub fn new(event: &str) -> Self {
+    fn new(event: &str) -> Self {
         Self(format!("event={event}"))
     }
 
-    #[must_use]
-    pub fn field(mut self, key: &str, value: impl Display) -> Self {
+    fn field(mut self, key: &str, value: impl Display) -> Self {
         let value: String = plain(&value.to_string()).chars().take(LONGEST_VALUE).collect();
         let bare = !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:,+".contains(c));
         let _ = if bare { write!(self.0, " {key}={value}") } else { write!(self.0, " {key}={value:?}") };
         self
     }
 
-    #[must_use]
-    pub fn optional(self, key: &str, value: Option<impl Display>) -> Self {
+    fn optional(self, key: &str, value: Option<impl Display>) -> Self {
         match value {
             Some(value) => self.field(key, value),
             None => self,
         }
     }
 
-    pub fn notice(self) {
+    fn notice(self) {
         let _ = logger().map(|mut log| log.notice(self.0));
     }
 
-    pub fn warning(self) {
+    fn warning(self) {
         let _ = logger().map(|mut log| log.warning(self.0));
+    }
+}
+
+fn about(event: &str, record: &Record, finding: &Finding) -> Line {
+    let Record { job, restart, uid, node, trigger, on_node, .. } = record;
+    let line = Line::new(event).field("job", job).field("restart", restart).field("uid", uid).field("node", node);
+    line.field("trigger", trigger)
+        .field("class", finding.class)
+        .field("fault", finding.fault)
+        .field("confidence", finding.confidence)
+        // A statement about the node comes from its own snapshot.
+        .optional("mount", on_node.as_ref().and_then(|finding| finding.mount.as_ref()))
+        .field("summary", &finding.summary)
+}
+
+/// `place` is where the report can be read.
+pub fn report(record: &Record, report: &Report, place: Option<&Path>) {
+    let requeue = &report.requeue;
+    about("report", record, &Finding::from(&report.verdict))
+        .field("requeue", if requeue.recommended { "yes" } else { "no" })
+        .field("requeue_reason", &requeue.reason)
+        .optional("requeue_action", requeue.action.as_ref())
+        .optional("report", place.map(Path::display))
+        .notice();
+}
+
+/// From a node that does not merge, if its own snapshot shows something for the administrator to mend.
+pub fn node_finding(record: &Record) {
+    if let Some(finding) = record.on_node.as_ref().filter(|finding| finding.concerns_site()) {
+        about("node-finding", record, finding).warning();
     }
 }
 

@@ -11,6 +11,8 @@ use whyhung_snapshot::Time;
 pub struct Allocation {
     pub node: String,
     pub is_first_node: bool,
+    /// As in `n[1-4]`.
+    pub node_list: Option<String>,
     pub partition: Option<String>,
     pub work_dir: Option<RawPath>,
     /// The first component of a heterogeneous job. The whole job reports under its id.
@@ -25,10 +27,12 @@ impl Allocation {
     pub fn from_environment() -> Self {
         let number = |name| env::var(name).ok()?.parse::<u32>().ok();
         let node = env::var("SLURMD_NODENAME").unwrap_or_else(|_| runtime::host_name());
-        let nodes = env::var("SLURM_NODELIST").ok().and_then(|list| hostlist::expand(&list)).unwrap_or_default();
+        let node_list = env::var("SLURM_NODELIST").ok();
+        let nodes = node_list.as_deref().and_then(hostlist::expand).unwrap_or_default();
         Self {
             is_first_node: nodes.first() == Some(&node),
             node,
+            node_list,
             partition: env::var("SLURM_JOB_PARTITION").ok(),
             work_dir: env::var_os("SLURM_JOB_WORK_DIR").map(RawPath::from),
             het_leader: number("SLURM_HET_JOB_ID"),

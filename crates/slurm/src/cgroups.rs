@@ -31,8 +31,24 @@ fn job_of(dir: &Path) -> Option<&Path> {
     step.and_then(Path::parent).or_else(|| dir.ancestors().find(|dir| is_named(dir, "job_")))
 }
 
-pub fn is_named(dir: &Path, prefix: &str) -> bool {
+fn is_named(dir: &Path, prefix: &str) -> bool {
     dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+}
+
+fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+}
+
+/// The cgroup of each job on this host. `None` if it is no node, or has never run a job.
+pub fn all_jobs() -> Option<Vec<PathBuf>> {
+    let v1: Vec<_> = children("/sys/fs/cgroup/freezer".as_ref()).filter(|dir| is_named(dir, "slurm")).collect();
+    let is_scope = |dir: &PathBuf| dir.to_string_lossy().ends_with("slurmstepd.scope");
+    let v2: Vec<_> = children("/sys/fs/cgroup/system.slice".as_ref()).filter(is_scope).collect();
+    let is_node = !v1.is_empty() || !v2.is_empty();
+    // v1 has a directory for each user in between.
+    let parents = v1.into_iter().flat_map(|root| children(&root)).chain(v2);
+    is_node.then(|| parents.flat_map(|parent| children(&parent)).filter(|dir| !dir.ends_with("system")).collect())
 }
 
 /// Moves this process out of the job, where it would be killed, be charged, and keep the job's cgroups alive.

@@ -20,9 +20,8 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use whyhung_deliver::spool::{self, Entry, Finding, Record};
-use whyhung_deliver::syslog::Line;
-use whyhung_deliver::{array, job_output, report_directory};
+use whyhung_deliver::spool::{self, Entry};
+use whyhung_deliver::{Finding, Record, array, job_output, report_directory, syslog};
 use whyhung_report::{Format, Report, Requeue, render};
 use whyhung_snapshot::{Snapshot, Time, Trigger};
 
@@ -90,6 +89,10 @@ impl<'a> Delivery<'a> {
         delivery
     }
 
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
     fn place(&self) -> Place<'_> {
         Place { job: &self.case.job, own: &self.snapshot }
     }
@@ -114,9 +117,7 @@ impl<'a> Delivery<'a> {
             Ok(Turn::Discarded) if !self.concerns_site() => self.entry.remove(),
             Ok(_) => {}
         }
-        if let Some(finding) = self.record.on_node.as_ref().filter(|finding| finding.concerns_site()) {
-            self.line("node-finding", finding).warning();
-        }
+        syslog::node_finding(&self.record);
         false
     }
 
@@ -195,7 +196,7 @@ impl<'a> Delivery<'a> {
         let is_news = changed || !(repeats || self.is_late());
         // That the kill is stuck is news to the administrator. The owner has had the verdict.
         let owner_knows = !is_news || !changed && self.snapshot.trigger == Trigger::StuckKill;
-        self.record.whole_job = Some(finding.clone());
+        self.record.whole_job = Some(finding);
         self.record.requeued = outcome.requeued;
         let _ = self
             .entry
@@ -208,16 +209,8 @@ impl<'a> Delivery<'a> {
             .and_then(|_| job.as_user(MERGE_LIMIT, || self.place().publish(&merged, self.keeps_earlier())));
         let job = WatchedJob { output: outcome.output.clone(), ..job.clone() };
         if is_news {
-            self.line("report", &finding)
-                .field("requeue", if report.requeue.recommended { "yes" } else { "no" })
-                .field("requeue_reason", &report.requeue.reason)
-                .optional("requeue_action", report.requeue.action.as_ref())
-                .field(
-                    "report",
-                    if written == Ok(true) { job.report_directory(job.restart) } else { self.entry.path().into() }
-                        .display(),
-                )
-                .notice();
+            let place = if written == Ok(true) { job.report_directory(job.restart) } else { self.entry.path().into() };
+            syslog::report(&self.record, report, Some(&place));
         }
         let announced = owner_knows
             || announce(&job, report, &written)
@@ -236,18 +229,6 @@ impl<'a> Delivery<'a> {
         }
     }
 
-    fn line(&self, event: &str, finding: &Finding) -> Line {
-        let Record { job, restart, uid, node, trigger, on_node, .. } = &self.record;
-        let line = Line::new(event).field("job", job).field("restart", restart).field("uid", uid).field("node", node);
-        line.field("trigger", trigger)
-            .field("class", finding.class)
-            .field("fault", finding.fault)
-            .field("confidence", finding.confidence)
-            // A statement about the node comes from root's own snapshot.
-            .optional("mount", on_node.as_ref().and_then(|finding| finding.mount.as_ref()))
-            .field("summary", &finding.summary)
-    }
-
     /// Lets the epilog go, and keeps the spool within its bounds.
     pub fn end(mut self) {
         self.busy = None;
@@ -259,7 +240,7 @@ impl<'a> Delivery<'a> {
 
 /// Appends our one line to the job's error output. `written` is false for an array's task that gets no report.
 fn announce(job: &WatchedJob, report: &Report, written: &Result<bool, String>) -> Result<(), String> {
-    let (verdict, dir) = (&report.verdict, job.report_directory(job.restart));
+    let dir = job.report_directory(job.restart);
     let place = match written {
         Ok(true) => format!("Report: {}", dir.join(report_directory::TEXT).display()),
         Ok(false) => format!(
@@ -269,9 +250,7 @@ fn announce(job: &WatchedJob, report: &Report, written: &Result<bool, String>) -
         ),
         Err(why) => format!("The report is kept on {} for now: {why}", job.allocation.node),
     };
-    let action = report.requeue.action.as_ref().map(|action| format!(" The job was {action}.")).unwrap_or_default();
-    let line =
-        format!("whyhung: {} ({} confidence). {}{action} {place}", verdict.class, verdict.confidence, verdict.summary);
+    let line = job_output::verdict_line(report, &place);
     job.as_user(FILE_LIMIT, || {
         // Only the node with the batch script has seen the file's name.
         let ask =

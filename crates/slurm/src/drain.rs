@@ -3,8 +3,10 @@
 use crate::job::WatchedJob;
 use crate::runtime::retry;
 use crate::stuck;
+use std::path::Path;
 use std::time::{Duration, Instant};
-use whyhung_snapshot::text;
+use whyhung_deliver::spool;
+use whyhung_snapshot::{Mount, text};
 use whyhung_worker::Options;
 
 const SLURMS_REASON: &str = "Kill task failed";
@@ -25,7 +27,7 @@ pub fn persons_reason(job: &WatchedJob) -> Option<String> {
 
 /// Waits for Slurm's own reason to appear. Any other is left alone, and `before` is put back in front.
 pub fn explain(job: &WatchedJob, before: Option<String>) -> Result<(), String> {
-    let Some(cause) = stuck::cause_for_drain(job) else { return Ok(()) };
+    let Some(cause) = cause(job) else { return Ok(()) };
     let slurms = retry(Instant::now() + Duration::from_secs(30), || {
         // Slurm drains the node a second after its program has ended.
         std::thread::sleep(Duration::from_secs(1));
@@ -35,6 +37,29 @@ pub fn explain(job: &WatchedJob, before: Option<String>) -> Result<(), String> {
     let before = before.map(|reason| reason + "; ").unwrap_or_default();
     let reason = format!("Reason={before}{slurms}: {}", text::plain(&cause).replace('"', "'"));
     scontrol(job, &["update", &format!("NodeName={}", job.allocation.node), &reason]).map(drop)
+}
+
+/// What is stuck, on which mount and since when. Every user can read a node's reason, so it names no file.
+fn cause(job: &WatchedJob) -> Option<String> {
+    let members = job.members();
+    let stuck = members.judge(&stuck::look(std::slice::from_ref(&members)), Some(&[]))?;
+    let process = stuck.processes.first()?;
+    let recalled = || {
+        let spool = Path::new(spool::PATH).join(job.user.uid.to_string());
+        retry(Instant::now() + Duration::from_secs(5), || stuck::spooled_findings(&spool).remove(&job.label())?.mount)
+    };
+    let place = match &process.mount {
+        Some(Mount { point, filesystem, source }) => Some(format!("on {point} ({filesystem} {source})")),
+        None => recalled()
+            .map(|point| format!("on {point}"))
+            .or_else(|| process.kernel_stack.first().map(|function| format!("in {function}"))),
+    };
+    let details = [place, process.since.map(|since| format!("since {since}"))]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(" ");
+    Some(format!("job {}: {}: {} (pid {}) is stuck {details}", job.label(), stuck.class, process.name, process.pid))
 }
 
 /// Without the `[who@when]` that follows it.

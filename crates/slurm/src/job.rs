@@ -10,9 +10,10 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use whyhung_deliver::report_directory::restart_suffix;
 use whyhung_snapshot::{Job, Scheduler, Time};
 use whyhung_wire::{BATCH_STEP, EXTERN_STEP, Packet};
-use whyhung_worker::{Identity, Options};
+use whyhung_worker::{Identity, Options, Worker};
 
 /// Slurm's "no value".
 const NO_VAL: u32 = 0xffff_fffe;
@@ -151,10 +152,17 @@ impl WatchedJob {
     ) -> Result<T, String> {
         whyhung_worker::attempt(Options { user: Some(&self.user), ..Options::default() }, limit, work)
     }
+
+    /// Likewise, but the result is picked up later.
+    pub fn start_as_user<T: Serialize + DeserializeOwned>(
+        &self,
+        work: impl FnOnce() -> T,
+    ) -> Result<Worker<T>, whyhung_worker::Error> {
+        Worker::spawn(Options { user: Some(&self.user), ..Options::default() }, |result| result.send(&work()))
+    }
 }
 
 pub fn report_directory_name(job: u32, array_task: Option<u32>, restart: u32) -> PathBuf {
     let task = array_task.map(|task| format!("/task-{task}")).unwrap_or_default();
-    let restart = if restart == 0 { String::new() } else { format!("-r{restart}") };
-    format!("whyhung-{job}{task}{restart}").into()
+    format!("whyhung-{job}{task}{}", restart_suffix(restart)).into()
 }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
+use whyhung_paste::kernel_record;
 use whyhung_snapshot::{KernelEvent, KernelEventKind, Snapshot};
 
 const MOST_EVENTS: usize = 200;
@@ -41,7 +42,7 @@ impl Record {
         let (header, message) = text.lines().next()?.split_once(';')?;
         let mut numbers = header.split(',').map(|field| field.parse::<u64>().ok());
         let is_kernels = numbers.next()?? < 8;
-        Some(Self { number: numbers.next()??, message: is_kernels.then(|| format!("{message}\n")) })
+        Some(Self { number: numbers.next()??, message: is_kernels.then(|| message.to_owned()) })
     }
 }
 
@@ -60,9 +61,8 @@ impl Iterator for Cursor {
 
 /// The latest events from record `first` on.
 pub fn events(first: u64) -> io::Result<Vec<KernelEvent>> {
-    let text: String =
-        Cursor::at_start()?.filter(|record| record.number >= first).filter_map(|record| record.message).collect();
-    let mut events = if text.is_empty() { Vec::new() } else { whyhung_paste::kernel_events(&text) };
+    let records = Cursor::at_start()?.filter(|record| record.number >= first);
+    let mut events: Vec<_> = records.filter_map(|record| kernel_record(&record.message?)).collect();
     events.drain(..events.len().saturating_sub(MOST_EVENTS));
     Ok(events)
 }
@@ -96,8 +96,27 @@ mod tests {
     #[test]
     fn only_the_kernels_own_records_count() {
         let parse = |text| Record::parse(text).map(|record| (record.number, record.message));
-        assert_eq!(parse("3,10,6000000,-;nfs: a;b\n SUBSYSTEM=x\n"), Some((10, Some("nfs: a;b\n".into()))));
+        assert_eq!(parse("3,10,6000000,-;nfs: a;b\n SUBSYSTEM=x\n"), Some((10, Some("nfs: a;b".into()))));
         assert_eq!(parse("12,11,6000000,-;written by a program\n"), Some((11, None)));
+    }
+
+    #[test]
+    fn a_name_in_a_record_is_no_event() {
+        use KernelEventKind::*;
+        for (record, kind) in [
+            ("a[1]: segfault at 0 ip 1 sp 2 error 4 in NVRM: Xid (PCI:1): 79, gone[1+1]", Some(Segfault)),
+            ("traps: a[1] general protection fault ip:1 sp:2 error:0 in nfs: server a OK[1+1]", Some(Segfault)),
+            ("audit: name=\"nfs: server store not responding\"", None),
+            ("audit: name=\"this client was evicted by x\"", None),
+            (
+                "LustreError: 167-0: a-OST0001-osc: This client was evicted by a-OST0001; in progress",
+                Some(LustreEviction),
+            ),
+            ("NMI watchdog: BUG: soft lockup - CPU#3 stuck for 22s! [a:42]", Some(SoftLockup)),
+            ("Killed process 43 (a), UID 7, total-vm:9kB, anon-rss:9kB", Some(OomKill)),
+        ] {
+            assert_eq!(kernel_record(record).map(|event| event.kind), kind, "{record}");
+        }
     }
 
     #[test]
@@ -117,7 +136,7 @@ mod tests {
             memory: Some(Memory { oom_kills: Some(1), ..Memory::default() }),
             ..Snapshot::default()
         };
-        let shown = for_owner(whyhung_paste::kernel_events(log), &snapshot);
+        let shown = for_owner(log.lines().filter_map(kernel_record).collect(), &snapshot);
         assert!(!format!("{shown:?}").contains("secret"), "{shown:?}");
         use KernelEventKind::*;
         assert_eq!(

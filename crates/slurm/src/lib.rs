@@ -6,12 +6,14 @@
 
 mod aftermath;
 mod allocation;
+mod budget;
 mod cgroups;
 mod controller;
 mod delivery;
 pub mod doctor;
 mod drain;
 pub mod hostlist;
+mod inquiry;
 mod job;
 mod join;
 mod kernel_log;

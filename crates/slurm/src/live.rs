@@ -10,12 +10,15 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
+use whyhung_capture::{MOST_SAMPLES, SAMPLE_INTERVAL};
 use whyhung_snapshot::{Gap, Snapshot, Trigger, store};
 use whyhung_worker::{Identity, Options};
 
 /// The hidden subcommand that the step runs.
 pub const RELAY_COMMAND: &str = "slurm-relay";
-const LIMIT: Duration = Duration::from_secs(60);
+const LIMIT: Duration = Duration::from_secs(90);
+/// More than the longest look.
+const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 /// `srun` splits lines of more than 1024 bytes, and may then mix them.
 const BYTES_PER_LINE: usize = 480;
 
@@ -29,8 +32,7 @@ pub struct Wish {
 pub fn snap(job: &str, wish: Wish) -> io::Result<(Vec<Snapshot>, PathBuf)> {
     let controller = Controller::default();
     let states =
-        whyhung_worker::run(Options::default(), LIMIT, || controller.job(job).map_err(|error| error.to_string()));
-    let states = states.map_err(|error| format!("scontrol: {error}")).flatten().map_err(io::Error::other)?;
+        whyhung_worker::attempt(Options::default(), LIMIT, || controller.job(job)).map_err(io::Error::other)?;
     let first = &states[0];
     let refusal = match (first.array, Uid::effective()) {
         (Some((array, _)), _) if states.len() > 1 => format!("job {job} is an array: name one task, as in {array}_1"),
@@ -81,7 +83,7 @@ fn through_step(controller: &Controller, job: &JobState, wish: Wish) -> io::Resu
     let (id, nodes) = (job.id.to_string(), job.nodes.len().to_string());
     let mut srun = controller.command("srun");
     srun.args(["--jobid", &id, "--nodes", &nodes, "--ntasks", &nodes, "--ntasks-per-node=1", "--cpus-per-task=1"]);
-    srun.args(["--overlap", "--mem=0", "--gres=none", "--mpi=none", "--cpu-bind=none", "--immediate=20", "--time=1"]);
+    srun.args(["--overlap", "--mem=0", "--gres=none", "--mpi=none", "--cpu-bind=none", "--immediate=20", "--time=2"]);
     srun.args(["--job-name=whyhung", "--whyhung=off", "--chdir=/", "--input=none", "--label", "--quiet"]);
     // After an upgrade the kernel marks the name of a running watcher's program.
     let program = std::env::current_exe()?.with_file_name("whyhung");
@@ -116,7 +118,7 @@ fn ask(job: u32, wish: Wish) -> io::Result<Vec<u8>> {
         io::Error::other(format!("the watcher of job {job} on {} does not answer: {error}", runtime::host_name()))
     };
     let mut watcher = UnixStream::connect(Runtime::of(job).path(runtime::ASK)).map_err(failed)?;
-    watcher.set_read_timeout(Some(LIMIT / 2))?;
+    watcher.set_read_timeout(Some(ANSWER_LIMIT))?;
     // A refusal may come, and the socket close, before the request is read.
     let _ = watcher.write_all(&[wish.samples, wish.lines.into()]);
     let mut answer = Vec::new();
@@ -128,17 +130,13 @@ fn ask(job: u32, wish: Wish) -> io::Result<Vec<u8>> {
 
 /// The watcher's side. `asker` has been checked.
 pub(crate) fn serve(case: &Case, mut asker: UnixStream, asker_pid: u32) {
-    const MOST_SAMPLES: u8 = 20;
     let mut answer = || {
         asker.set_read_timeout(Some(Duration::from_secs(2)))?;
         asker.set_write_timeout(Some(Duration::from_secs(10)))?;
         let mut wish = [0; 2];
         asker.read_exact(&mut wish)?;
-        let manner = Manner {
-            samples: wish[0].clamp(1, MOST_SAMPLES).into(),
-            lines: wish[1] != 0,
-            ..Manner::unhurried(Trigger::Manual)
-        };
+        let (usual, samples) = (Manner::unhurried(Trigger::Manual), u32::from(wish[0]).clamp(1, MOST_SAMPLES));
+        let manner = Manner { hold: usual.hold + SAMPLE_INTERVAL * samples, samples, lines: wish[1] != 0, ..usual };
         let mut snapshot = case.look(manner, || ());
         snapshot.processes.retain(|process| process.pid != asker_pid);
         asker.write_all(&store::encode(&snapshot)?)

@@ -3,7 +3,7 @@
 use crate::job::WatchedJob;
 use crate::output::Seen;
 use crate::runtime::{self, Runtime};
-use crate::{kernel_log, log_error};
+use crate::{budget, kernel_log, log_error};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -14,8 +14,7 @@ use whyhung_worker::{Options, Worker};
 
 /// Every node holds its kill this long, since one node's deaths reach the others in milliseconds.
 const SHORTEST_HOLD: Duration = Duration::from_millis(300);
-/// How long a capture may queue for its share of the node, and how long it may then take.
-const QUEUE_LIMIT: Duration = Duration::from_secs(20);
+/// How long a capture may take once it has its share of the node.
 const NAMING_LIMIT: Duration = Duration::from_secs(10);
 
 /// All that is known when a look begins.
@@ -78,14 +77,13 @@ impl Case {
     /// Calls `release` once the job's processes may die.
     pub fn look(&self, manner: Manner, release: impl FnOnce()) -> Snapshot {
         let start = Instant::now();
+        let holding = manner.before_kill.then(budget::holding_kill).flatten();
         let since = self.job.log_start.unwrap_or(u64::MAX);
         let log = Worker::spawn(Options::default(), |log| {
             log.send(&kernel_log::events(since).map_err(|error| error.to_string()))
         });
-        let written = self.job.output.as_ref().zip(self.output_seen.as_ref()).and_then(|(output, before)| {
-            let options = Options { user: Some(&self.job.user), ..Options::default() };
-            Worker::spawn(options, |written| written.send(&output.last_written(before))).ok()
-        });
+        let output = self.job.output.as_ref().zip(self.output_seen.as_ref());
+        let written = output.and_then(|(output, before)| self.job.start_as_user(|| output.last_written(before)).ok());
 
         let mut share = None;
         let captured = whyhung_capture::capture(self.request(manner, start), || {
@@ -93,9 +91,8 @@ impl Case {
                 std::thread::sleep(SHORTEST_HOLD.min(manner.hold).saturating_sub(start.elapsed()));
             }
             release();
-            // Naming frames is what takes CPU and memory, so the node's captures take turns at it.
-            let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-            share = runtime::node_lock("capture", (cpus / 8).max(2), Instant::now() + QUEUE_LIMIT);
+            drop(holding);
+            share = budget::await_share();
         });
         drop(share);
         // A recent look is worth less than the one before it, which gives a minute of observation.
@@ -149,7 +146,7 @@ impl Case {
             lines: manner.lines,
             ending: manner.ending,
             hold_until: start + manner.hold,
-            deadline: start + manner.hold + QUEUE_LIMIT + NAMING_LIMIT,
+            deadline: start + manner.hold + budget::QUEUE_LIMIT + NAMING_LIMIT,
             earlier: self.runtime.read(runtime::LOOK),
             ..Request::new(targets)
         }

@@ -1,18 +1,15 @@
 //! What is done when something has happened to a job: a look, a question to the controller, and the delivery.
 
-use crate::controller::JobState;
 use crate::delivery::{Delivery, Role};
+use crate::inquiry::{Answer, Inquiry};
 use crate::job::WatchedJob;
-use crate::log_error;
 use crate::look::{Case, Manner};
 use crate::runtime;
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use whyhung_report::{Class, Confidence, Verdict};
 use whyhung_snapshot::{Snapshot, Time, Trigger};
-use whyhung_worker::{Options, Worker};
 
 /// A step's first node waits this long for the job's first node, which hears nothing of a step that runs elsewhere.
 const DEPUTY_DELAY: Duration = Duration::from_secs(2);
@@ -107,9 +104,10 @@ fn conclude(case: &Case, cause: &Cause, mut delivery: Delivery<'_>, answer: Opti
     if ending.flatten().is_some() {
         let _ = case.runtime.write(runtime::ENDED, &Time::now());
     }
-    let nodes = match (cause, &answer) {
-        (Cause::Timer { .. }, Some(answer)) if trigger == Trigger::Timeout => answer.nodes(None),
-        (Cause::Kill { .. }, Some(answer)) => answer.nodes(step),
+    let nodes = match (cause, &answer, step) {
+        (_, Some(answer), Some(step)) => answer.nodes_of_step(step),
+        (Cause::Timer { .. }, ..) if trigger != Trigger::Timeout => BTreeSet::new(),
+        (Cause::Kill { .. } | Cause::Timer { .. }, Some(answer), None) => answer.nodes_with_tasks(delivery.snapshot()),
         _ => BTreeSet::new(),
     };
     let timed_out = answer
@@ -136,65 +134,6 @@ fn worth_keeping(job: &WatchedJob, cause: &Cause, trigger: Trigger, verdict: &Ve
         (_, Trigger::StepKill) => {
             verdict.class.is_hang() && verdict.class != Class::RankDied && verdict.confidence > Confidence::Low
         }
-        _ => !(verdict.class.is_work() && verdict.confidence > Confidence::Low || job.has_terminal),
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Answer {
-    pub job: JobState,
-    /// Each step and its nodes. If they are not known, one nameless step stands for all of the job's nodes.
-    steps: Vec<(String, Vec<String>)>,
-}
-
-impl Answer {
-    /// The nodes on which the kill of `step`, or of the whole job, meets a task.
-    fn nodes(&self, step: Option<&str>) -> BTreeSet<String> {
-        let steps = self.steps.iter().filter(|(name, _)| step.is_none_or(|step| step == name));
-        steps.flat_map(|(_, nodes)| nodes.iter().cloned()).collect()
-    }
-}
-
-enum Inquiry {
-    Asked(Worker<Result<Box<Answer>, String>>),
-    Answered(Result<Box<Answer>, String>),
-}
-
-impl Inquiry {
-    fn start(job: &WatchedJob) -> Self {
-        let ask = || {
-            let mut components = job.controller.job(&job.whole_id().to_string())?;
-            let all_nodes: Vec<_> = components.iter().flat_map(|component| component.nodes.clone()).collect();
-            let listed =
-                (all_nodes.len() > 1).then(|| components.iter().map(|part| job.controller.steps(part.id)).collect());
-            let steps = match listed {
-                Some(Ok::<Vec<_>, std::io::Error>(steps)) => steps.concat(),
-                _ => vec![(String::new(), all_nodes)],
-            };
-            Ok(Box::new(Answer { job: components.swap_remove(0), steps }))
-        };
-        let options = Options { user: Some(&job.user), ..Options::default() };
-        Worker::spawn(options, |answer| answer.send(&ask().map_err(|error: std::io::Error| error.to_string())))
-            .map_or_else(|error| Self::Answered(Err(error.to_string())), Self::Asked)
-    }
-
-    /// Never waits.
-    fn says_running(&mut self, job: &WatchedJob) -> bool {
-        if let Self::Asked(worker) = self
-            && let Ok(answer) = worker.receive(Instant::now())
-        {
-            *self = Self::Answered(answer);
-        }
-        matches!(self, Self::Answered(Ok(answer)) if answer.job.ending(job.restart).is_none())
-    }
-
-    fn answer(self, job: &WatchedJob) -> Option<Box<Answer>> {
-        let answer = match self {
-            Self::Answered(answer) => answer,
-            Self::Asked(mut worker) => {
-                worker.receive(Instant::now() + Duration::from_secs(10)).map_err(|error| error.to_string()).flatten()
-            }
-        };
-        answer.inspect_err(|why| log_error(job.label(), "slurmctld did not say why the job ends", why)).ok()
+        _ => !(verdict.clears_job() || job.has_terminal),
     }
 }

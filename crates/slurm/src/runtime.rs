@@ -86,9 +86,14 @@ impl Runtime {
     }
 }
 
+/// A file for all jobs on the node to lock.
+pub fn node_file(name: &str) -> Option<File> {
+    open_for_locking(&Path::new(ROOT).join(format!("{name}@{}", host_name()))).ok()
+}
+
 /// Takes one of `count` locks that all jobs on the node share, or gives up at the deadline.
 pub fn node_lock(name: &str, count: usize, deadline: Instant) -> Option<File> {
-    let open = |index| open_for_locking(&Path::new(ROOT).join(format!("{name}-{index}@{}", host_name()))).ok();
+    let open = |index| node_file(&format!("{name}-{index}"));
     retry(deadline, || (0..count).filter_map(open).find(|file| file.try_lock().is_ok()))
 }
 

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use whyhung_deliver::report_directory;
-use whyhung_deliver::spool::{self, Entry, Record};
+use whyhung_deliver::spool::{self, Entry};
+use whyhung_deliver::{Record, report_directory};
 use whyhung_settings::SpoolSettings;
 use whyhung_snapshot::Time;
 

@@ -14,7 +14,7 @@ use whyhung_requeue::stall::{Backoff, OBSERVATION};
 use whyhung_settings::{Settings, Stall};
 use whyhung_snapshot::{Tick, Time, Trigger};
 use whyhung_wire::Packet;
-use whyhung_worker::{Options, Worker};
+use whyhung_worker::Worker;
 
 /// Ticks start this far apart and slow down to the site's interval, so that a short job has a history too.
 const FIRST_TICK: Duration = Duration::from_secs(10);
@@ -183,14 +183,9 @@ impl Watcher {
         match &self.case.job.output {
             // One that has not come back is stuck on the mount, and one such is enough.
             Some(_) if self.schedule.output.is_some() => self.check_for_stall(),
-            Some(output) => self.schedule.output = self.user_worker(|| output.measure()),
+            Some(output) => self.schedule.output = self.case.job.start_as_user(|| output.measure()).ok(),
             None => self.check_for_stall(),
         }
-    }
-
-    fn user_worker<T: Serialize + DeserializeOwned>(&self, work: impl FnOnce() -> T) -> Option<Worker<T>> {
-        Worker::spawn(Options { user: Some(&self.case.job.user), ..Options::default() }, |result| result.send(&work()))
-            .ok()
     }
 
     fn count(&mut self) {
@@ -228,7 +223,7 @@ impl Watcher {
     fn ask_limit(&mut self) {
         let job = &self.case.job;
         let ask = || job.controller.job(&job.id.to_string()).ok()?.into_iter().find(|state| state.id == job.id)?.ends;
-        self.schedule.limit_answer = self.user_worker(ask);
+        self.schedule.limit_answer = job.start_as_user(ask).ok();
         self.schedule.limit_asked = Some(Instant::now());
     }
 
