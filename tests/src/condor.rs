@@ -146,7 +146,7 @@ impl Pool {
 
     /// Waits until `count` jobs on the machine have said `ready`.
     pub fn await_ready(&self, count: usize) {
-        let outputs = "cat /run/lab/execute/*/_condor_stdout 2>/dev/null; true";
+        let outputs = "cat /run/lab/execute/*/{,scratch/}_condor_stdout 2>/dev/null; true";
         wait_until(&format!("{count} ready jobs"), 150, || self.as_root(outputs).matches("ready").count() >= count);
     }
 

@@ -19,7 +19,7 @@ on_both_pools!(
 const SHOWS: &str = r#"#!/bin/bash
 printf '[%s]' "$@"; cat; echo error >&2; umask; ls -A -I .update.ad /proc/self/fd . | xargs
 grep -E '^Sig(Blk|Ign)' /proc/self/status
-env | grep -v '^_CONDOR_\(ANCESTOR\|WRAPPER_ERROR_FILE\)' | sed 's/dir_[0-9]*/dir/g; s/slot[0-9_]*/slot/g' | sort
+env | grep -v -e '^_CONDOR_\(ANCESTOR\|WRAPPER_ERROR_FILE\)' -e ^CONDOR_STARTER_PID | sed 's/dir_[0-9]*/dir/g; s/slot[0-9_]*/slot/g' | sort
 echo made >result
 "#;
 const CHECKPOINTS: &str = "#!/bin/sh\necho step >>state\n[ $(wc -l <state) -ge 3 ] || exit 85\ncat state";
