@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use whyhung_wire::{BATCH_STEP, Packet, kind};
 
-/// The restart count is among them because Slurm 22.05 gives 0 for it both to a plugin and to the prolog.
+/// The restart count is among them for a node that ran no prolog, since Slurm 22.05 tells a plugin 0.
 const VARIABLES: [&CStr; 6] = [
     c"SLURM_JOB_NAME",
     c"SLURM_JOB_PARTITION",

@@ -221,6 +221,17 @@ fn a_preempted_or_requeued_job_is_reported_as_such() {
 }
 
 #[test]
+fn a_job_that_a_rerun_submitted_is_on_its_own_first_run() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup::default());
+    let job = cluster.submit("-N2 --export=ALL,SLURM_RESTART_COUNT=1", &format!("srun {}", program("abba")));
+    cluster.await_ready(&job, 2);
+    cluster.as_user(&format!("scontrol requeue {job}"));
+    let report = cluster.report(&job);
+    assert_eq!((&report["trigger"], ranks_in(&report, "flush_journal")), (&"requeue".into(), vec![0, 1]));
+}
+
+#[test]
 fn torchrun_ranks_are_the_programs_own() {
     needs_root!();
     let Some(python) = std::env::var_os("WHYHUNG_TEST_PYTHON") else { return whyhung_tests::skip("it needs PyTorch") };

@@ -17,6 +17,7 @@ pub struct Allocation {
     pub work_dir: Option<RawPath>,
     /// The first component of a heterogeneous job. The whole job reports under its id.
     pub het_leader: Option<u32>,
+    pub restart: Option<u32>,
     pub started: Time,
     /// Slurm tells this from 23.02 on.
     pub ends: Option<Time>,
@@ -36,6 +37,7 @@ impl Allocation {
             partition: env::var("SLURM_JOB_PARTITION").ok(),
             work_dir: env::var_os("SLURM_JOB_WORK_DIR").map(RawPath::from),
             het_leader: number("SLURM_HET_JOB_ID"),
+            restart: number("SLURM_JOB_RESTART_COUNT"),
             started: Time::now(),
             ends: number("SLURM_JOB_END_TIME").map(|seconds| Time(i64::from(seconds) * 1000)),
         }

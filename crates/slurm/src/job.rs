@@ -65,7 +65,7 @@ impl WatchedJob {
         Some(Self {
             id,
             array: None,
-            restart: 0,
+            restart: allocation.restart.unwrap_or(0),
             name: None,
             user: Identity { uid: step.get("uid")?, gid: step.get("gid")?, groups },
             allocation,
@@ -94,12 +94,17 @@ impl WatchedJob {
         let known = |key| step.get(key).filter(|&number| number != NO_VAL);
         // A step that was started from outside the job lacks these.
         self.array = known("array").filter(|&array| array != 0).zip(known("array_task")).or(self.array);
-        self.restart = known("SLURM_RESTART_COUNT").unwrap_or(self.restart);
+        self.learn_restart(step);
         self.name = step.get("SLURM_JOB_NAME");
         self.appends_output = step.bytes("SLURM_OPEN_MODE") == Some(b"a");
         if self.allocation.work_dir.is_none() {
             self.allocation.work_dir = step.path("SLURM_SUBMIT_DIR").map(RawPath::from);
         }
+    }
+
+    /// The prolog's count comes first: a job that a rerun submitted inherits that rerun's count in its environment.
+    pub fn learn_restart(&mut self, step: &Packet) {
+        self.restart = self.allocation.restart.or(step.get("SLURM_RESTART_COUNT")).unwrap_or(self.restart);
     }
 
     /// As its owner would type it.

@@ -200,7 +200,7 @@ impl Watcher {
     fn script_starts(&mut self, packet: &Packet) {
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| packet.path(name).unwrap_or_default().into());
         self.case.job.output = Some(Output { stdout, stderr });
-        self.case.job.restart = packet.get("SLURM_RESTART_COUNT").unwrap_or(0);
+        self.case.job.learn_restart(packet);
         self.case.output_seen = Some(Seen { bytes: [0; 2], written: Time::now() });
         self.record_job();
     }
