@@ -2,7 +2,7 @@
 
 use crate::knowledge::{Knowledge, Meaning, Role, Roles, base_name};
 use crate::reading::Reading;
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::hash::Hash;
 use whyhung_snapshot::{Frame, FrameKind, SIGNAL_FRAME};
 
@@ -11,7 +11,7 @@ pub struct Interner<Key>(HashMap<Key, usize>);
 
 impl<Key> Default for Interner<Key> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self(HashMap::default())
     }
 }
 
@@ -92,7 +92,7 @@ impl<'a> Table<'a> {
             knowledge,
             frames: Vec::new(),
             stacks: Vec::new(),
-            as_given: HashMap::new(),
+            as_given: HashMap::default(),
             frame_numbers: Interner::default(),
             stack_numbers: Interner::default(),
             places: Interner::default(),

@@ -1,7 +1,7 @@
 //! Stacks, stored once each: most threads of a job share a few.
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
 
 /// An index into [`Stacks`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
