@@ -4,6 +4,7 @@ use crate::knowledge::{Knowledge, Meaning, Role, Roles, base_name};
 use crate::reading::Reading;
 use foldhash::HashMap;
 use std::hash::Hash;
+use std::rc::Rc;
 use whyhung_snapshot::{Frame, FrameKind, SIGNAL_FRAME};
 
 /// Gives equal keys the same small number.
@@ -24,7 +25,7 @@ impl<Key: Hash + Eq> Interner<Key> {
 }
 
 pub struct KnownFrame {
-    pub frame: Frame,
+    pub frame: Rc<Frame>,
     pub name: Option<String>,
     pub meaning: Meaning,
 }
@@ -80,8 +81,8 @@ pub struct Table<'a> {
     pub knowledge: &'a Knowledge,
     frames: Vec<KnownFrame>,
     stacks: Vec<Stack>,
-    as_given: HashMap<Frame, usize>,
-    frame_numbers: Interner<Frame>,
+    /// Of each frame as it is kept, and as it was given if that differs.
+    frame_numbers: HashMap<Rc<Frame>, usize>,
     stack_numbers: Interner<Vec<usize>>,
     places: Interner<(Option<String>, Option<usize>)>,
 }
@@ -92,8 +93,7 @@ impl<'a> Table<'a> {
             knowledge,
             frames: Vec::new(),
             stacks: Vec::new(),
-            as_given: HashMap::default(),
-            frame_numbers: Interner::default(),
+            frame_numbers: HashMap::default(),
             stack_numbers: Interner::default(),
             places: Interner::default(),
         }
@@ -116,7 +116,7 @@ impl<'a> Table<'a> {
     }
 
     fn add_frame(&mut self, given: &Frame) -> usize {
-        if let Some(&number) = self.as_given.get(given) {
+        if let Some(&number) = self.frame_numbers.get(given) {
             return number;
         }
         // Within one function and line, the address tells a reader nothing more.
@@ -124,7 +124,11 @@ impl<'a> Table<'a> {
         if frame.function.is_some() {
             (frame.offset, frame.build_id) = (None, None);
         }
-        let number = self.frame_numbers.number(frame.clone());
+        let frame = Rc::new(frame);
+        let number = *self.frame_numbers.entry(frame.clone()).or_insert(self.frames.len());
+        if *frame != *given {
+            self.frame_numbers.insert(Rc::new(given.clone()), number);
+        }
         if number == self.frames.len() {
             let (mut name, meaning) = self.knowledge.frame(&frame);
             if frame.kind == FrameKind::Native && meaning.roles.meets(Roles::WAITS) {
@@ -132,7 +136,6 @@ impl<'a> Table<'a> {
             }
             self.frames.push(KnownFrame { frame, name, meaning });
         }
-        self.as_given.insert(given.clone(), number);
         number
     }
 
