@@ -64,8 +64,7 @@ impl Cluster {
         BufReader::new(lab.stdout.take().unwrap()).read_line(&mut said).unwrap();
         assert_eq!(said, "up\n", "the cluster did not start");
 
-        let (socket, syslog) =
-            (UnixDatagram::bind(dir.join("lab/syslog")).unwrap(), Arc::new(Mutex::new(String::new())));
+        let (socket, syslog) = (log_socket(&dir.join("lab/syslog")), Arc::new(Mutex::new(String::new())));
         let lines = Arc::clone(&syslog);
         std::thread::spawn(move || {
             let mut line = [0; 8192];
@@ -237,12 +236,28 @@ impl Cluster {
         wait_until("the runtime directories to go", 30, || {
             self.as_root("ls -d /run/whyhung/[0-9]* 2>/dev/null; true").is_empty()
         });
-        wait_until("the jobs' cgroups to go", 30, || self.as_root("find /sys/fs/cgroup -name 'job_*'").is_empty());
+        wait_until("the jobs' cgroups to go", 30, || {
+            let logs = self.as_root("cat $LAB_DIR/log/node*.log");
+            // Slurm 24.11 now and then drops its privileges while it tidies up, with or without a plugin.
+            let slurm_left = |job| logs.contains(&format!("[{job}.extern] error: Unable to move pid"));
+            let left = self.as_root("find /sys/fs/cgroup -name 'job_*' -printf '%f\n'");
+            left.lines().all(|name| slurm_left(name.trim_start_matches("job_").to_owned()))
+        });
     }
 
     pub fn assert_no_node_drained(&self) {
         assert_eq!(self.as_root("sinfo --noheader --list-reasons"), "");
     }
+}
+
+/// With the queue that systemd gives a log. The kernel's own 10 lines overflow whenever the test is short of CPU.
+fn log_socket(path: &Path) -> UnixDatagram {
+    let bind = || {
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
+        fs::write("/proc/sys/net/unix/max_dgram_qlen", "512").unwrap();
+        UnixDatagram::bind(path).unwrap()
+    };
+    std::thread::scope(|scope| scope.spawn(bind).join().unwrap())
 }
 
 impl Drop for Cluster {

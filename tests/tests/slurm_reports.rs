@@ -301,7 +301,8 @@ fn a_controller_that_answers_after_the_kill_hides_no_node() {
     let cluster = Cluster::start(&Setup::default());
     let slow = "cd /run; cp /usr/bin/scontrol real; printf '#!/bin/sh\\n/bin/sleep 4; exec /run/real \"$@\"' >slow";
     cluster.on_node("node1", &format!("{slow}; chmod 755 slow; mount --bind slow /usr/bin/scontrol"));
-    let jobs = ["", "-N1 -n1 -w node2"]
+    // A task that dies at once on the unwatched node could end the script before its own kill has come.
+    let jobs = ["", "-N1 -n1 -w node2 env --ignore-signal=TERM"]
         .map(|place| cluster.run_until_ready("-N2", &format!("srun {place} {}", program("abba"))));
     cluster.await_ready(&jobs[0], 2);
     cluster.kill_watcher(&jobs[0], "node2");
