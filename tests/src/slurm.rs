@@ -236,12 +236,13 @@ impl Cluster {
         wait_until("the runtime directories to go", 30, || {
             self.as_root("ls -d /run/whyhung/[0-9]* 2>/dev/null; true").is_empty()
         });
+        // Slurm 24.11 now and then drops its privileges while it tidies up, with or without a plugin.
+        let slurm_left = |job: &str| {
+            self.as_root("cat $LAB_DIR/log/node*.log").contains(&format!("[{job}.extern] error: Unable to move pid"))
+        };
         wait_until("the jobs' cgroups to go", 30, || {
-            let logs = self.as_root("cat $LAB_DIR/log/node*.log");
-            // Slurm 24.11 now and then drops its privileges while it tidies up, with or without a plugin.
-            let slurm_left = |job| logs.contains(&format!("[{job}.extern] error: Unable to move pid"));
-            let left = self.as_root("find /sys/fs/cgroup -name 'job_*' -printf '%f\n'");
-            left.lines().all(|name| slurm_left(name.trim_start_matches("job_").to_owned()))
+            let left = self.as_root(r"find /sys/fs/cgroup -name 'job_*' -printf '%f\n'");
+            left.lines().all(|name| slurm_left(name.trim_start_matches("job_")))
         });
     }
 
