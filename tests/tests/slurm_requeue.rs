@@ -1,6 +1,7 @@
 //! Requeue and early detection, on a real cluster.
 
 use std::fs;
+use whyhung_snapshot::Time;
 use whyhung_tests::slurm::{Cluster, Setup, program};
 use whyhung_tests::{needs_root, wait_until};
 
@@ -137,11 +138,12 @@ fn a_filesystem_fault_is_requeued_for_later() {
     );
     cluster.time_out(&[&job]);
     assert!(requeue_of(&cluster, &job).contains("requeued to start in"), "{}", requeue_of(&cluster, &job));
+    // Not from SubmitTime, which Slurm sets anew when the job has left its node: that can be after the request.
+    let killed: Time = cluster.report(&job)["taken"].as_str().unwrap().parse().unwrap();
     cluster.end_stall();
     assert_eq!(cluster.await_end(&job), "PENDING");
-    let [submitted, eligible] =
-        ["SubmitTime", "EligibleTime"].map(|key| cluster.field(&job, key).parse::<u64>().unwrap());
-    assert!((300..=610).contains(&(eligible - submitted)), "{}", eligible - submitted);
+    let delay = cluster.field(&job, "EligibleTime").parse::<i64>().unwrap() - killed.0 / 1000;
+    assert!((300..=610).contains(&delay), "{delay}");
 }
 
 #[test]

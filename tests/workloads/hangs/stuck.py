@@ -103,10 +103,13 @@ def dead_rank():
     dist.init_process_group("gloo", f"file://{os.getcwd()}/store", timeout, world_size=2, rank=rank)
     dist.barrier()
     if rank == 1:
+        doomed = os.getpid()
         if os.fork() == 0:
+            while os.getppid() == doomed:
+                time.sleep(0.01)
             ready()
             signal.pause()
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(doomed, signal.SIGKILL)
     dist.all_reduce(torch.ones(1))
 
 
