@@ -10,15 +10,17 @@ use std::cell::RefCell;
 use std::ffi::CStr;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub(crate) const WORKER_NAME: &CStr = c"whyhung-worker";
 /// One user's dead mount leaves room for the reports of others.
 const MAX_STUCK_PER_USER: usize = 64;
 const MAX_STUCK: usize = 256;
-/// How long a killed worker may take to go before it counts as stuck.
+/// How long a supervisor waits for a killed worker to go.
 const GRACE: Duration = Duration::from_millis(20);
+/// Until then, one that is not blocked is taken to be waiting for a CPU.
+const SLOWEST_DEATH: Duration = Duration::from_secs(30);
 
 thread_local! {
     /// The workers that this process has started and not reaped.
@@ -31,10 +33,12 @@ pub fn workers() -> Vec<u32> {
 }
 
 pub(crate) fn note_started(pid: Pid) {
-    UNREAPED.with_borrow_mut(|workers| {
-        workers.retain(|&worker| is_alive(worker));
-        workers.push(pid);
-    });
+    forget_ended();
+    UNREAPED.with_borrow_mut(|workers| workers.push(pid));
+}
+
+pub(crate) fn forget_ended() {
+    UNREAPED.with_borrow_mut(|workers| workers.retain(|&worker| is_alive(worker)));
 }
 
 /// Reaps the child if it has ended.
@@ -81,18 +85,31 @@ pub(crate) fn check_room(uid: u32) -> Result<(), Error> {
     for marker in existing_directory().and_then(|path| fs::read_dir(path).ok()).into_iter().flatten().flatten() {
         let name = marker.file_name();
         let Some((owner, pid)) = name.to_str().and_then(|name| name.split_once('.')) else { continue };
-        if fs::read(format!("/proc/{pid}/status")).is_ok_and(|status| is_stuck(&String::from_utf8_lossy(&status))) {
+        let process = Path::new("/proc").join(pid);
+        let age = || marker.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if !is_live_worker(&status_of(&process)) {
+            let _ = fs::remove_file(marker.path());
+        } else if age() > Some(SLOWEST_DEATH) || has_blocked_thread(&process) {
             all += 1;
             this_user += usize::from(owner.parse() == Ok(uid));
-        } else {
-            let _ = fs::remove_file(marker.path());
         }
     }
     // Root's workers read no file of a job's, and keep a node's spool and log going.
     if this_user >= MAX_STUCK_PER_USER || uid != 0 && all >= MAX_STUCK { Err(Error::TooManyStuck(all)) } else { Ok(()) }
 }
 
-fn is_stuck(status: &str) -> bool {
+fn status_of(task: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(task.join("status")).unwrap_or_default()).into_owned()
+}
+
+fn has_blocked_thread(process: &Path) -> bool {
+    let threads = fs::read_dir(process.join("task")).into_iter().flatten().flatten();
+    threads
+        .map(|thread| status_of(&thread.path()))
+        .any(|status| status.contains("\nState:\tD") || status.contains("\nState:\tS"))
+}
+
+fn is_live_worker(status: &str) -> bool {
     let only_a_zombie = status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n");
     status.starts_with(&format!("Name:\t{}\n", WORKER_NAME.to_string_lossy())) && !only_a_zombie
 }
