@@ -197,3 +197,26 @@ fn an_oom_kill_leaves_a_report_whoever_the_victim_is() {
         cluster.await_output(job, "whyhung: oom-kill");
     }
 }
+
+#[test]
+fn a_survivor_that_shows_no_cause_leaves_the_verdict_as_it_was() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup::default());
+    let script = format!("srun {}; echo survived; mkfifo never; read -r -u 3 3<>never", program("abba"));
+    let job = cluster.run_until_ready("-w node1", &script);
+    cluster.as_user(&format!("scancel {job}.0"));
+    cluster.await_output(&job, "survived");
+    cluster.await_output(&job, "whyhung: mutex-deadlock");
+    let files = || cluster.as_user(&format!("sha256sum whyhung-{job}/*; ls -A whyhung-{job}"));
+    let before = files();
+
+    // Nothing can be made to survive SIGKILL for no visible reason, so this stands in for slurmstepd's call.
+    let unkillable = whyhung_tests::prefix().join("sbin/whyhung-unkillable");
+    cluster.on_node("node1", &format!("SLURM_JOB_ID={job} {}", unkillable.display()));
+    cluster.await_syslog(&["trigger=stuck-kill", "class=unknown", "/var/spool/whyhung/"]);
+    cluster.as_user(&format!("scancel --batch --signal=KILL {job}"));
+    cluster.await_end(&job);
+    cluster.await_clean();
+    assert_eq!(files(), before);
+    assert_eq!(cluster.output(&job).matches("whyhung: ").count(), 1, "{}", cluster.output(&job));
+}

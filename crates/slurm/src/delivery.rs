@@ -22,7 +22,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use whyhung_deliver::spool::{self, Entry};
 use whyhung_deliver::{Finding, Record, array, job_output, report_directory, syslog};
-use whyhung_report::{Format, Report, Requeue, render};
+use whyhung_report::{Class, Format, Report, Requeue, render};
 use whyhung_snapshot::{Snapshot, Time, Trigger};
 
 /// For a few calls on the job's filesystem.
@@ -194,8 +194,12 @@ impl<'a> Delivery<'a> {
         let finding = Finding::from(&report.verdict);
         let changed = merged.stored_class != Some(finding.class);
         let is_news = changed || !(repeats || self.is_late());
+        let is_stuck = self.snapshot.trigger == Trigger::StuckKill;
+        // A look at what a kill has left must not displace a verdict with none.
+        let saw_remains = is_stuck || self.snapshot.processes.is_empty() && self.snapshot.ended.is_empty();
+        let knows_less = saw_remains && finding.class == Class::Unknown && changed && merged.stored_class.is_some();
         // That the kill is stuck is news to the administrator. The owner has had the verdict.
-        let owner_knows = !is_news || !changed && self.snapshot.trigger == Trigger::StuckKill;
+        let owner_knows = !is_news || knows_less || is_stuck && !changed;
         self.record.whole_job = Some(finding);
         self.record.requeued = outcome.requeued;
         let _ = self
@@ -203,10 +207,11 @@ impl<'a> Delivery<'a> {
             .update(&self.record)
             .and_then(|()| self.entry.store_report(&render(report, Format::Yaml, false)));
 
-        let written = self
-            .turn
-            .clone()
-            .and_then(|_| job.as_user(MERGE_LIMIT, || self.place().publish(&merged, self.keeps_earlier())));
+        let write = || match knows_less {
+            true => self.place().withdraw().map(|()| false),
+            false => self.place().publish(&merged, self.keeps_earlier()),
+        };
+        let written = self.turn.clone().and_then(|_| job.as_user(MERGE_LIMIT, write));
         let job = WatchedJob { output: outcome.output.clone(), ..job.clone() };
         if is_news {
             let place = if written == Ok(true) { job.report_directory(job.restart) } else { self.entry.path().into() };

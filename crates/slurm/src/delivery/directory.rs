@@ -221,6 +221,11 @@ impl Place<'_> {
         written
     }
 
+    /// Leaves the report that is there as it is.
+    pub fn withdraw(self) -> io::Result<()> {
+        self.leave(&[Loose::of(self.own)])
+    }
+
     /// Removes `loose` and the claim, and the directories if that empties them.
     pub fn leave(self, loose: &[Loose]) -> io::Result<()> {
         let dir = self.open()?;
