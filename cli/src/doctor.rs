@@ -81,7 +81,7 @@ fn memory_cgroups() -> Check {
     let Some(root) = roots.into_iter().find(|root| root.join("cgroup.procs").exists()) else {
         return Check::warning(NAME, "none is mounted, so reports have no memory figures", "mount /sys/fs/cgroup");
     };
-    match dying_cgroups(root) {
+    match dying_cgroups(root, 0) {
         Some(dying) if dying > MANY_DYING => Check::warning(
             NAME,
             format!(

@@ -48,6 +48,7 @@ pub const MOST_SAMPLES: u32 = 100;
 /// Past these, a gap says how many were left out.
 const MAX_PROCESSES: usize = 16_384;
 const MAX_THREADS: usize = 131_072;
+const KILL_CAME_FIRST: &str = "the kill went on first: the node was too busy, or the job too large, for max_hold";
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -90,7 +91,9 @@ pub struct Request {
     pub user_stacks: bool,
     /// Look up source lines and inlined calls.
     pub lines: bool,
-    /// The job is about to be killed, so a blocked thread may be stopped if its walk needs it.
+    /// A kill goes on at `hold_until`, so what runs or ends from then on may be its work.
+    pub before_kill: bool,
+    /// The whole job is about to be killed, so a blocked thread may be stopped if its walk needs it.
     pub ending: bool,
     /// `release` is called by then.
     pub hold_until: Instant,
@@ -116,6 +119,7 @@ impl Request {
             samples: 3,
             user_stacks: true,
             lines: true,
+            before_kill: false,
             ending: false,
             hold_until: now + Duration::from_secs(10),
             deadline: now + Duration::from_secs(30),
@@ -123,6 +127,10 @@ impl Request {
             keep_look: true,
             cancel: None,
         }
+    }
+
+    fn kill_has_begun(&self) -> bool {
+        self.before_kill && Instant::now() >= self.hold_until
     }
 
     /// Whether any sample will be compared with another.

@@ -78,7 +78,8 @@ impl Cgroup {
     }
 
     pub fn read(&self, shared: bool) -> (Memory, Option<Gap>) {
-        let (usage_bytes, dying_cgroups) = (self.usage(), if shared { None } else { dying_cgroups(&self.path) });
+        let (usage_bytes, dying_cgroups) =
+            (self.usage(), if shared { None } else { dying_cgroups(&self.path, MANY_DYING) });
         let too_many = dying_cgroups.filter(|count| *count > MANY_DYING);
         let gap = too_many.map(|count| Gap::new("memory by use", format!("the node holds {count} dying cgroups")));
         let swap = self.either("memory.memsw.usage_in_bytes", "memory.swap.current");
@@ -136,14 +137,16 @@ impl Cgroup {
 }
 
 /// How many removed memory cgroups the kernel still holds, in the hierarchy that `cgroup` is in.
-pub fn dying_cgroups(cgroup: &Path) -> Option<u64> {
+///
+/// Version 1 has to walk every job's cgroups to tell, which is spared where the answer cannot exceed `negligible`.
+pub fn dying_cgroups(cgroup: &Path, negligible: u64) -> Option<u64> {
     let top = cgroup.ancestors().take_while(|path| path.join("cgroup.procs").exists()).last()?;
     if let Ok(stat) = Directory::open(top).ok()?.head("cgroup.stat") {
         return number(&stat, "nr_dying_subsys_memory").or_else(|| number(&stat, "nr_dying_descendants"));
     }
     let all = Directory::open("/proc".as_ref()).ok()?.text("cgroups").ok()?;
     let all: u64 = value(&all, "memory")?.split('\t').nth(1)?.parse().ok()?;
-    Some(all.saturating_sub(subtree(top).len() as u64))
+    (all > negligible).then(|| all.saturating_sub(subtree(top).len() as u64))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use crate::assemble::Collected;
 use crate::message::{Analysed, Sampled};
 use crate::shelf::Shelf;
-use crate::{Captured, Request, Target, analyst, python, sampler};
+use crate::{Captured, KILL_CAME_FIRST, Request, Target, analyst, python, sampler};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{MsgFlags, recv};
 use serde::{Serialize, de::DeserializeOwned};
@@ -118,6 +118,9 @@ impl Crew {
             self.python.drain(until, &mut self.gaps, |message| collected.add_analysed(message));
             let finished = self.sampler.released && self.analyst.released && self.python.released;
             if self.hold.is_some() && (finished || Instant::now() >= until) {
+                if request.before_kill && !(self.analyst.released && self.python.released) {
+                    self.gaps.push(Gap::new("some of what the threads waited for", KILL_CAME_FIRST));
+                }
                 release();
                 self.hold = None;
             }

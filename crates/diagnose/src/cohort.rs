@@ -89,7 +89,7 @@ impl Cohort {
 
     /// It waits for a local disk, which passes for work until it has lasted long.
     pub fn uses_disk(&self) -> bool {
-        self.activity() == Activity::Disk && !self.traits().daemon
+        self.activity() == Activity::Disk && !self.traits().daemon && !self.traits().exiting
     }
 
     pub fn ending(&self) -> Option<Ending> {

@@ -27,6 +27,8 @@ pub struct Surroundings {
     pub pasted: bool,
     pub nodes: Vec<Node>,
     pub missing_nodes: Vec<String>,
+    /// On some node the kill went on before every process had been read.
+    pub overtaken: bool,
     /// The greatest size that a rank gives for its world, by step.
     pub world_sizes: BTreeMap<Option<String>, u32>,
     /// The node whose memory is in the worst state.
@@ -113,6 +115,7 @@ impl Surroundings {
 
     fn add_gaps(&mut self, snapshot: &Snapshot) {
         for gap in &snapshot.gaps {
+            self.overtaken |= gap.what == whyhung_snapshot::Gap::OVERTAKEN;
             if gap.blocked && !self.blocked_reads.contains(&gap.what) && self.blocked_reads.len() < 4 {
                 self.blocked_reads.push(gap.what.clone());
             }

@@ -190,7 +190,8 @@ impl<'a> Seen<'a> {
         let allocating = self.activity == Activity::Allocating && self.still_ms < ALLOCATION_MS;
         self.pace = if self.activity == Activity::Compute || allocating {
             self.activity = Activity::Compute;
-            Pace::Working
+            // The CPU that a process uses to die is not the job's work.
+            if process.exiting { Pace::Unseen } else { Pace::Working }
         } else if still {
             Pace::Still
         } else if !watched || verdict.is_none() {

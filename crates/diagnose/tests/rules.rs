@@ -290,3 +290,34 @@ fn the_signature_follows_the_calls_and_not_the_nodes() {
     assert_eq!(pair(SUM, RECEIVE, Way::Spins(0)).verdict.signature, elsewhere.verdict.signature);
     assert_ne!(pair(SUM, "MPI_Recv other main", Way::Spins(0)).verdict.signature, elsewhere.verdict.signature);
 }
+
+#[test]
+fn dying_is_not_working() {
+    for way in [Way::Spins(0), Way::Blocked(State::Uninterruptible, 0)] {
+        assert_eq!(report([node("a").rank(0, "solve main", way)]).verdict.class, Class::Progressing);
+        let dying = report([node("a").rank(0, "solve main", way).with(|s| s.processes[0].exiting = true)]);
+        expect(&dying, Class::Unknown, Confidence::Low, false);
+        assert!(dying.verdict.summary.contains("is exiting"), "{}", dying.verdict.summary);
+    }
+}
+
+#[test]
+fn what_is_missing_from_a_look_that_the_kill_overtook_is_no_evidence() {
+    let overtaken = |snapshot: &mut Snapshot| snapshot.gaps.push(Gap::new(Gap::OVERTAKEN, "too busy"));
+    let one_of_two = || {
+        node("a").rank(9, "wait4 main", Way::Blocked(State::Sleeping, 90)).rank(0, SUM, Way::Spins(65)).with(|s| {
+            (s.processes[0].name, s.processes[0].rank) = ("mpirun".into(), None);
+            (s.processes[1].parent, s.job.nodes) = (Some(s.processes[0].pid), vec!["a".into()]);
+        })
+    };
+    assert_eq!(report([one_of_two()]).verdict.class, Class::RankDied);
+    expect(&report([one_of_two().with(overtaken)]), Class::MpiStall, Confidence::Low, false);
+
+    let monitor = || node("a").rank(0, "nanosleep main", Way::Blocked(State::Sleeping, 90));
+    expect(&report([monitor()]), Class::Sleeping, Confidence::High, false);
+    expect(&report([monitor().with(overtaken)]), Class::Sleeping, Confidence::Low, false);
+
+    let on_nfs = node("a").rank(0, ON_NFS, Way::Blocked(State::Uninterruptible, 90));
+    expect(&report([on_nfs.with(overtaken)]), Class::NetworkFsHang, Confidence::High, true);
+    assert!(report([node("a").with(overtaken)]).verdict.summary.starts_with("The kill went on before"));
+}

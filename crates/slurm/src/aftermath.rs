@@ -58,7 +58,7 @@ pub fn unkillable(id: u32) -> io::Result<()> {
 fn review_survivors(runtime: &Runtime, job: &WatchedJob) -> io::Result<()> {
     runtime.write(runtime::STUCK, &Time::now())?;
     let case = Case::new(Settings::load().unwrap_or_default(), runtime.clone(), job.clone());
-    let (busy, hold) = (runtime.busy(), Manner::unhurried(Trigger::StuckKill).hold);
+    let (busy, hold_until) = (runtime.busy(), Manner::unhurried(Trigger::StuckKill).hold_until);
     let keep: Vec<_> = busy.iter().map(AsRawFd::as_raw_fd).collect();
-    detached(&keep, || review(&case, &Cause::Incident(Trigger::StuckKill), hold, busy, drop))
+    detached(&keep, || review(&case, &Cause::Incident(Trigger::StuckKill), hold_until, busy, drop))
 }

@@ -136,7 +136,8 @@ pub(crate) fn serve(case: &Case, mut asker: UnixStream, asker_pid: u32) {
         let mut wish = [0; 2];
         asker.read_exact(&mut wish)?;
         let (usual, samples) = (Manner::unhurried(Trigger::Manual), u32::from(wish[0]).clamp(1, MOST_SAMPLES));
-        let manner = Manner { hold: usual.hold + SAMPLE_INTERVAL * samples, samples, lines: wish[1] != 0, ..usual };
+        let manner =
+            Manner { hold_until: usual.hold_until + SAMPLE_INTERVAL * samples, samples, lines: wish[1] != 0, ..usual };
         let mut snapshot = case.look(manner, || ());
         snapshot.processes.retain(|process| process.pid != asker_pid);
         asker.write_all(&store::encode(&snapshot)?)

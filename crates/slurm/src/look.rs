@@ -37,7 +37,7 @@ pub struct Case {
 #[derive(Clone, Copy, Debug)]
 pub struct Manner {
     pub trigger: Trigger,
-    pub hold: Duration,
+    pub hold_until: Instant,
     /// A kill follows, of one step or of all.
     pub before_kill: bool,
     /// The whole job is known to be ending, so even a blocked thread may be stopped.
@@ -49,7 +49,8 @@ pub struct Manner {
 impl Manner {
     /// For a job that runs on, and that nothing holds up meanwhile.
     pub fn unhurried(trigger: Trigger) -> Self {
-        Self { trigger, hold: Duration::from_secs(3), before_kill: false, ending: false, samples: 3, lines: true }
+        let hold_until = Instant::now() + Duration::from_secs(3);
+        Self { trigger, hold_until, before_kill: false, ending: false, samples: 3, lines: true }
     }
 }
 
@@ -86,9 +87,11 @@ impl Case {
         let written = output.and_then(|(output, before)| self.job.start_as_user(|| output.last_written(before)).ok());
 
         let mut share = None;
-        let captured = whyhung_capture::capture(self.request(manner, start), || {
+        let captured = whyhung_capture::capture(self.request(manner), || {
             if manner.before_kill {
-                std::thread::sleep(SHORTEST_HOLD.min(manner.hold).saturating_sub(start.elapsed()));
+                std::thread::sleep(
+                    manner.hold_until.min(start + SHORTEST_HOLD).saturating_duration_since(Instant::now()),
+                );
             }
             release();
             drop(holding);
@@ -124,7 +127,7 @@ impl Case {
         snapshot
     }
 
-    fn request(&self, manner: Manner, start: Instant) -> Request {
+    fn request(&self, manner: Manner) -> Request {
         let cgroups = &self.job.cgroups;
         let targets = match &cgroups.processes {
             Some(dir) => vec![Target::Cgroup(dir.clone())],
@@ -144,9 +147,10 @@ impl Case {
             memory_cgroup: cgroups.memory.clone().map(|directory| MemoryCgroup { directory, shared: false }),
             samples: manner.samples,
             lines: manner.lines,
+            before_kill: manner.before_kill,
             ending: manner.ending,
-            hold_until: start + manner.hold,
-            deadline: start + manner.hold + budget::QUEUE_LIMIT + NAMING_LIMIT,
+            hold_until: manner.hold_until,
+            deadline: manner.hold_until + budget::QUEUE_LIMIT + NAMING_LIMIT,
             earlier: self.runtime.read(runtime::LOOK),
             ..Request::new(targets)
         }

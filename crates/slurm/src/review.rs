@@ -7,7 +7,7 @@ use crate::look::{Case, Manner};
 use crate::runtime;
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use whyhung_report::{Class, Confidence, Verdict};
 use whyhung_snapshot::{Snapshot, Time, Trigger};
 
@@ -27,7 +27,7 @@ pub enum Cause {
 }
 
 /// `busy` keeps the epilog waiting. `release` is told whether the job is known to run on.
-pub fn review(case: &Case, cause: &Cause, hold: Duration, busy: Option<File>, release: impl FnOnce(bool)) {
+pub fn review(case: &Case, cause: &Cause, hold_until: Instant, busy: Option<File>, release: impl FnOnce(bool)) {
     let job = &case.job;
     let role = |first_of_step| match first_of_step {
         _ if job.has_batch => Role::Lead,
@@ -44,8 +44,12 @@ pub fn review(case: &Case, cause: &Cause, hold: Duration, busy: Option<File>, re
                 release(false);
                 case.blank(Trigger::Signal, Time::now())
             } else {
-                let manner =
-                    Manner { hold, before_kill: true, ending: step == "batch", ..Manner::unhurried(Trigger::Signal) };
+                let manner = Manner {
+                    hold_until,
+                    before_kill: true,
+                    ending: step == "batch",
+                    ..Manner::unhurried(Trigger::Signal)
+                };
                 case.look(manner, || release(inquiry.as_mut().is_some_and(|inquiry| inquiry.says_running(job))))
             };
             (role, snapshot, inquiry)
@@ -71,10 +75,15 @@ pub fn review(case: &Case, cause: &Cause, hold: Duration, busy: Option<File>, re
         }
         Cause::Incident(trigger) => (
             Role::Deputy(Duration::ZERO),
-            case.look(Manner { hold, ..Manner::unhurried(trigger) }, || release(false)),
+            case.look(Manner { hold_until, ..Manner::unhurried(trigger) }, || release(false)),
             None,
         ),
     };
+    // What looked stuck has gone meanwhile, so it was only slow.
+    if snapshot.trigger == Trigger::StuckKill && snapshot.processes.is_empty() && job.members().processes.is_empty() {
+        let _ = std::fs::remove_file(case.runtime.path(runtime::STUCK));
+        return;
+    }
     let mut delivery = Delivery::begin(case, snapshot, busy);
     if !delivery.await_turn(role) {
         return delivery.end();

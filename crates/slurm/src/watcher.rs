@@ -24,7 +24,7 @@ use whyhung_capture::cgroup;
 use whyhung_settings::Settings;
 use whyhung_snapshot::{Time, Trigger};
 use whyhung_wire::{Hold, Packet, Received, kind};
-use whyhung_worker::timeout_until;
+use whyhung_worker::{Haste, timeout_until};
 
 /// Slurm signals a job's steps one after another. Gates that follow this closely belong to the same kill.
 const SAME_KILL: Duration = Duration::from_secs(3);
@@ -270,7 +270,7 @@ impl Watcher {
         }
         let more_gates_follow = if self.end_was_seen() {
             true
-        } else if self.hold_left().is_zero() {
+        } else if self.hold_until().is_none() {
             log_error(self.case.job.label(), "the kill was missed", "the watcher did not run within max_hold");
             true
         } else {
@@ -282,30 +282,36 @@ impl Watcher {
         self.release(index);
     }
 
-    fn hold_left(&mut self) -> Duration {
+    /// When the capture has to let go, if that is still to come.
+    fn hold_until(&mut self) -> Option<Instant> {
         let now = Instant::now();
         self.deadline = self.hold.left().map_or(self.deadline, |left| now + left);
-        self.deadline.saturating_duration_since(now + HOLD_MARGIN)
+        self.deadline.checked_sub(HOLD_MARGIN).filter(|until| now < *until)
     }
 
     fn release(&mut self, index: usize) {
-        self.hold_left();
+        self.hold_until();
         self.hold.end();
         let _ = Packet::new(kind::GO).send(self.steps[index].socket.as_fd());
     }
 
     /// Starts a review, and waits until it no longer needs the job's processes. True if it knows that the job runs on.
     fn review(&mut self, cause: &Cause) -> bool {
-        let hold = Some(self.hold_left()).filter(|left| !left.is_zero()).unwrap_or(self.case.settings.max_hold);
+        // In a flood, Slurm's tidying up after the first kills would otherwise use up the holds of the later ones.
+        let haste = Haste::begin();
+        let hold_until = self.hold_until().unwrap_or_else(|| Instant::now() + self.case.settings.max_hold);
         let busy = self.case.runtime.busy();
         let keep = busy.as_ref().map(AsRawFd::as_raw_fd);
         let Some(mut answer) = self.errand(keep, |case, mut answer| {
-            review(case, cause, hold, busy, move |runs_on| drop(answer.write_all(&[runs_on.into()])));
+            review(case, cause, hold_until, busy, move |runs_on| {
+                let _ = answer.write_all(&[runs_on.into()]);
+                drop(haste);
+            });
         }) else {
             return false;
         };
         let mut runs_on = [0];
-        whyhung_worker::readable(answer.as_fd(), Instant::now() + hold)
+        whyhung_worker::readable(answer.as_fd(), hold_until)
             && answer.read_exact(&mut runs_on).is_ok()
             && runs_on == [1]
     }

@@ -83,6 +83,8 @@ impl Gap {
     pub const STACKS: &str = "stacks";
     /// The `what` of a process whose memory is locked.
     pub const MEMORY_AND_STACKS: &str = "memory and stacks";
+    /// The `what` of a look that the kill overtook. A process that is missing from it may have been alive.
+    pub const OVERTAKEN: &str = "a whole look at the job";
 
     pub fn new(what: impl Into<String>, why: impl ToString) -> Self {
         Self { what: what.into(), why: why.to_string(), ..Self::default() }

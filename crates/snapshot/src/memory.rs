@@ -25,7 +25,7 @@ pub struct Memory {
     pub breakdown: BTreeMap<String, u64>,
     pub pressure: Option<Pressure>,
     pub io_pressure: Option<Pressure>,
-    /// Removed memory cgroups that the node's kernel still holds.
+    /// Removed memory cgroups that the node's kernel still holds. Version 1 counts them only where there may be many.
     pub dying_cgroups: Option<u64>,
 }
 

@@ -209,6 +209,7 @@ impl<O: Observer> Supervisor<'_, O> {
             memory_cgroup: self.options.memory_cgroup.clone(),
             user_stacks: room >= ROOM_FOR_STACKS,
             lines: room >= ROOM_FOR_LINES,
+            before_kill: ending,
             ending,
             hold_until,
             deadline: timeout.filter(|_| !ending).map_or(deadline, |timeout| timeout.min(deadline)),

@@ -9,11 +9,13 @@
 mod abandoned;
 mod child;
 mod footprint;
+mod haste;
 mod identity;
 
 pub use abandoned::{node_directory, workers};
 pub use child::{Sender, detach};
 pub use footprint::release_code;
+pub use haste::Haste;
 pub use identity::Identity;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};

@@ -18,7 +18,7 @@ pub use access::owner_of;
 use crate::maps::FileId;
 use crate::message::Sampled;
 use crate::shelf::Shelf;
-use crate::{MAX_PROCESSES, Request, SAMPLE_INTERVAL, Target, cgroup, lock, memory, tree};
+use crate::{KILL_CAME_FIRST, MAX_PROCESSES, Request, SAMPLE_INTERVAL, Target, cgroup, lock, memory, tree};
 use process::Tracked;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::Read;
@@ -135,6 +135,9 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
         let last = number + 1 >= request.samples || !fits_another(took);
         let to_stop = if last && request.ending { wanted_stops(&plan.to_analyst) } else { HashSet::new() };
         took = sample(&shared, Round { number, to_stop }, &mut tracked);
+        if number == 0 && request.kill_has_begun() {
+            sender.send(&Sampled::Gap(Gap::new(Gap::OVERTAKEN, KILL_CAME_FIRST)));
+        }
         if let (0, Some((cgroup, is_shared))) = (number, &cgroup) {
             let (memory, gap) = cgroup.read(*is_shared);
             gap.map(Sampled::Gap)

@@ -173,6 +173,13 @@ impl Tracked {
         for tids in tids.chunks(THREADS_PER_IMAGE) {
             reader.copies.slot = shared.plan.shelf.as_ref().filter(|_| memory.is_some()).and_then(Shelf::claim);
             let mut threads: Vec<_> = tids.iter().filter_map(|tid| reader.read(*tid, before.remove(tid))).collect();
+            if shared.plan.request.kill_has_begun() {
+                // A thread that is still asleep is better than none. A dying one runs, or waits in state D.
+                if round.number > 0 {
+                    return None;
+                }
+                threads.retain(|(_, thread)| matches!(thread.state, Some(State::Sleeping | State::Stopped)));
+            }
             // Older kernels cut a core dump short when its thread is interrupted.
             let may_stop = memory.is_some() && !sample.process.dumping_core && !sample.process.exiting;
             let in_time = Instant::now() < shared.plan.request.hold_until && !shared.over.load(Ordering::Relaxed);

@@ -101,6 +101,7 @@ fn unknown<'a>(job: &'a Merged<'a>) -> Finding<'a> {
     let Some(activity) = live.iter().map(|cohort| cohort.activity()).max() else {
         let summary = match () {
             _ if job.pasted() => "The text shows no stack that tells what was stuck.",
+            _ if job.surroundings.overtaken => "The kill went on before whyhung could read the job's processes.",
             _ if job.surroundings.gaps.is_empty() => "The job had no process left when whyhung looked.",
             _ => "None of the job's processes could be read. See what was not collected.",
         };
@@ -111,7 +112,9 @@ fn unknown<'a>(job: &'a Merged<'a>) -> Finding<'a> {
     let (subject, first) = (job.subject(&places[0]), places[0][0]);
     let mut evidence = first.facts.clone();
     evidence.extend(job.each_place(&places[1..], "also wait"));
-    let summary = if activity == Activity::Compute {
+    let summary = if first.traits().exiting {
+        format!("{} exiting, and nothing else was seen to work.", subject.is())
+    } else if activity == Activity::Compute {
         let in_python = job.table.frames(first.stack).any(|frame| frame.frame.kind == FrameKind::Python);
         let tool = if in_python { "py-spy dump" } else { "backtrace" };
         evidence.push(format!("One {tool} cannot tell working from stuck. Take another a minute later, and compare."));

@@ -123,6 +123,7 @@ fn nodes_of(cohorts: &[&Cohort]) -> Vec<usize> {
 pub fn decide<'a>(job: &'a Merged<'a>) -> (Verdict, BTreeSet<usize>) {
     let mut finding = RULES.iter().find_map(|rule| rule(job)).unwrap_or_else(|| calm::describe(job));
     temper(job, &mut finding);
+    doubt_if_overtaken(job, &mut finding);
     add_surroundings(job, &mut finding);
     let at_fault = finding.nodes.iter().filter(|_| finding.fault == Fault::Node);
     let mut nodes: Vec<String> =
@@ -157,6 +158,16 @@ fn temper(job: &Merged, finding: &mut Finding) {
     }
     if !working.is_empty() {
         finding.evidence.push(format!("{} still working.", job.subject(&working).is()));
+    }
+}
+
+/// What the kill left to be read may only have been waiting for what it took.
+fn doubt_if_overtaken(job: &Merged, finding: &mut Finding) {
+    let stands_alone =
+        finding.proved || finding.class == Class::OomKill || matches!(finding.fault, Fault::Node | Fault::Filesystem);
+    if job.surroundings.overtaken && !stands_alone && !job.cohorts.is_empty() {
+        finding.confidence = Confidence::Low;
+        finding.evidence.push("The kill went on before every process was read, so the cause may be missing.".into());
     }
 }
 

@@ -165,7 +165,8 @@ impl<'a> World<'a> {
         if clean && !finishing {
             dead = self.ended.iter().copied().filter(|cohort| cohort.situation.ranked).collect();
         }
-        let every_node_seen = !job.surroundings.job.nodes.is_empty() && job.surroundings.missing_nodes.is_empty();
+        let around = &job.surroundings;
+        let every_node_seen = !around.job.nodes.is_empty() && around.missing_nodes.is_empty() && !around.overtaken;
         let (subject, how) = match dead
             .iter()
             .max_by_key(|cohort| (matches!(cohort.ending(), Some(Ending::Signal(_))), cohort.longest_ms))
