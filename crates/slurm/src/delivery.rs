@@ -93,6 +93,15 @@ impl<'a> Delivery<'a> {
         &self.snapshot
     }
 
+    pub fn class_on_node(&self) -> Option<Class> {
+        self.record.on_node.as_ref().map(|finding| finding.class)
+    }
+
+    /// For a snapshot that has gone no further than the spool.
+    pub fn abandon(self) {
+        self.entry.remove();
+    }
+
     fn place(&self) -> Place<'_> {
         Place { job: &self.case.job, own: &self.snapshot }
     }

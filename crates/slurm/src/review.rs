@@ -13,6 +13,8 @@ use whyhung_snapshot::{Snapshot, Time, Trigger};
 
 /// A step's first node waits this long for the job's first node, which hears nothing of a step that runs elsewhere.
 const DEPUTY_DELAY: Duration = Duration::from_secs(2);
+/// When hundreds of jobs end together, their slurmstepds queue for the kernel's locks for seconds.
+const LONGEST_LOCK_WAIT_MS: u64 = 30_000;
 
 #[derive(Clone, Debug)]
 pub enum Cause {
@@ -79,12 +81,11 @@ pub fn review(case: &Case, cause: &Cause, hold_until: Instant, busy: Option<File
             None,
         ),
     };
-    // What looked stuck has gone meanwhile, so it was only slow.
-    if snapshot.trigger == Trigger::StuckKill && snapshot.processes.is_empty() && job.members().processes.is_empty() {
-        let _ = std::fs::remove_file(case.runtime.path(runtime::STUCK));
-        return;
-    }
     let mut delivery = Delivery::begin(case, snapshot, busy);
+    if was_only_slow(job, &delivery) {
+        let _ = std::fs::remove_file(case.runtime.path(runtime::STUCK));
+        return delivery.abandon();
+    }
     if !delivery.await_turn(role) {
         return delivery.end();
     }
@@ -93,6 +94,16 @@ pub fn review(case: &Case, cause: &Cause, hold_until: Instant, busy: Option<File
         _ => inquiry.unwrap_or_else(|| Inquiry::start(job)).answer(job),
     };
     conclude(case, cause, delivery, answer);
+}
+
+/// Whether a kill that looked stuck has left nothing, or only a slurmstepd in a short wait with no known cause.
+fn was_only_slow(job: &WatchedJob, delivery: &Delivery<'_>) -> bool {
+    let snapshot = delivery.snapshot();
+    let mut threads = snapshot.processes.iter().flat_map(|process| &process.threads);
+    snapshot.trigger == Trigger::StuckKill
+        && delivery.class_on_node() == Some(Class::Unknown)
+        && threads.all(|thread| thread.blocked_ms < Some(LONGEST_LOCK_WAIT_MS))
+        && job.members().processes.is_empty()
 }
 
 /// Runs on the node that merges.
