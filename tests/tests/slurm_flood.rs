@@ -9,8 +9,8 @@ static MACHINE: Mutex<()> = Mutex::new(());
 
 /// Returns the array's id and its tasks', once all are deadlocked.
 fn deadlocked_array(settings: &str, count: usize) -> (Cluster, String, Vec<String>) {
-    // Slurm itself loses launches when it starts this many at once on a small machine.
-    let conf = "NodeName=node[1-2] CPUs=128 RealMemory=32768\nSchedulerParameters=sched_interval=1,sched_max_job_start=15,bf_max_job_start=15";
+    // On a small machine Slurm itself is slow to answer, and loses launches when it starts this many at once.
+    let conf = "MessageTimeout=60\nNodeName=node[1-2] CPUs=128 RealMemory=32768\nSchedulerParameters=sched_interval=1,sched_max_job_start=15,bf_max_job_start=15";
     let cluster = Cluster::start(&Setup { conf, settings, ..Setup::default() });
     let array = cluster.submit(&format!("-t10 --array=1-{count}"), &program("abba"));
     let tasks: Vec<_> = (1..=count).map(|task| format!("{array}_{task}")).collect();
