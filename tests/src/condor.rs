@@ -136,7 +136,9 @@ impl Pool {
     }
 
     pub fn await_ad(&self, job: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        wait_for(&format!("{what} for job {job}"), 150, || Some(self.ad(job)).filter(&holds))
+        // The schedd marks a job completed a moment before it records where the job ran.
+        let is_settled = |ad: &Value| ad["JobStatus"] != COMPLETED || ad["RemoteHost"].is_null();
+        wait_for(&format!("{what} for job {job}"), 150, || Some(self.ad(job)).filter(is_settled).filter(&holds))
     }
 
     /// Waits until the job has left its machine, held or for good.
