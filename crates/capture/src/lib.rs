@@ -76,6 +76,15 @@ impl MemoryCgroup {
     }
 }
 
+/// A kill that waits for a capture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kill {
+    /// Some of the job may run on.
+    Step,
+    /// Nothing runs on, so a blocked thread may be stopped if its walk needs it.
+    Job,
+}
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub targets: Vec<Target>,
@@ -91,10 +100,8 @@ pub struct Request {
     pub user_stacks: bool,
     /// Look up source lines and inlined calls.
     pub lines: bool,
-    /// A kill goes on at `hold_until`, so what runs or ends from then on may be its work.
-    pub before_kill: bool,
-    /// The whole job is about to be killed, so a blocked thread may be stopped if its walk needs it.
-    pub ending: bool,
+    /// It goes on at `hold_until`, so what runs or ends from then on may be its work.
+    pub kill: Option<Kill>,
     /// `release` is called by then.
     pub hold_until: Instant,
     /// `capture` returns by then, with gaps for what it lacks.
@@ -119,8 +126,7 @@ impl Request {
             samples: 3,
             user_stacks: true,
             lines: true,
-            before_kill: false,
-            ending: false,
+            kill: None,
             hold_until: now + Duration::from_secs(10),
             deadline: now + Duration::from_secs(30),
             earlier: None,
@@ -130,7 +136,7 @@ impl Request {
     }
 
     fn kill_has_begun(&self) -> bool {
-        self.before_kill && Instant::now() >= self.hold_until
+        self.kill.is_some() && Instant::now() >= self.hold_until
     }
 
     /// Whether any sample will be compared with another.

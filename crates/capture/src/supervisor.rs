@@ -118,7 +118,7 @@ impl Crew {
             self.python.drain(until, &mut self.gaps, |message| collected.add_analysed(message));
             let finished = self.sampler.released && self.analyst.released && self.python.released;
             if self.hold.is_some() && (finished || Instant::now() >= until) {
-                if request.before_kill && !(self.analyst.released && self.python.released) {
+                if request.kill.is_some() && !(self.analyst.released && self.python.released) {
                     self.gaps.push(Gap::new("some of what the threads waited for", KILL_CAME_FIRST));
                 }
                 release();

@@ -7,7 +7,7 @@ use crate::{budget, kernel_log, log_error};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use whyhung_capture::{MemoryCgroup, Request, Target};
+use whyhung_capture::{Kill, MemoryCgroup, Request, Target};
 use whyhung_settings::Settings;
 use whyhung_snapshot::{EndedTask, Gap, Snapshot, Thread, Tick, Time, Trigger, Wait};
 use whyhung_worker::{Options, Worker};
@@ -38,10 +38,7 @@ pub struct Case {
 pub struct Manner {
     pub trigger: Trigger,
     pub hold_until: Instant,
-    /// A kill follows, of one step or of all.
-    pub before_kill: bool,
-    /// The whole job is known to be ending, so even a blocked thread may be stopped.
-    pub ending: bool,
+    pub kill: Option<Kill>,
     pub samples: u32,
     pub lines: bool,
 }
@@ -50,7 +47,7 @@ impl Manner {
     /// For a job that runs on, and that nothing holds up meanwhile.
     pub fn unhurried(trigger: Trigger) -> Self {
         let hold_until = Instant::now() + Duration::from_secs(3);
-        Self { trigger, hold_until, before_kill: false, ending: false, samples: 3, lines: true }
+        Self { trigger, hold_until, kill: None, samples: 3, lines: true }
     }
 }
 
@@ -78,7 +75,7 @@ impl Case {
     /// Calls `release` once the job's processes may die.
     pub fn look(&self, manner: Manner, release: impl FnOnce()) -> Snapshot {
         let start = Instant::now();
-        let holding = manner.before_kill.then(budget::holding_kill).flatten();
+        let holding = manner.kill.and_then(|_| budget::holding_kill());
         let since = self.job.log_start.unwrap_or(u64::MAX);
         let log = Worker::spawn(Options::default(), |log| {
             log.send(&kernel_log::events(since).map_err(|error| error.to_string()))
@@ -88,7 +85,7 @@ impl Case {
 
         let mut share = None;
         let captured = whyhung_capture::capture(self.request(manner), || {
-            if manner.before_kill {
+            if manner.kill.is_some() {
                 std::thread::sleep(
                     manner.hold_until.min(start + SHORTEST_HOLD).saturating_duration_since(Instant::now()),
                 );
@@ -99,7 +96,7 @@ impl Case {
         });
         drop(share);
         // A recent look is worth less than the one before it, which gives a minute of observation.
-        if manner.before_kill || self.runtime.age(runtime::LOOK).is_none_or(|age| age > Duration::from_secs(55)) {
+        if manner.kill.is_some() || self.runtime.age(runtime::LOOK).is_none_or(|age| age > Duration::from_secs(55)) {
             let _ = self.runtime.write(runtime::LOOK, &captured.look);
         }
 
@@ -121,7 +118,7 @@ impl Case {
             Ok(events) => snapshot.kernel_events = kernel_log::for_owner(events, &snapshot),
             Err(why) => snapshot.gaps.push(Gap::new("the kernel's log", why)),
         }
-        if snapshot.processes.is_empty() && !snapshot.gaps.is_empty() && manner.before_kill {
+        if snapshot.processes.is_empty() && !snapshot.gaps.is_empty() && manner.kill.is_some() {
             log_error(self.job.label(), "no process was captured", &snapshot.gaps[0].why);
         }
         snapshot
@@ -147,8 +144,7 @@ impl Case {
             memory_cgroup: cgroups.memory.clone().map(|directory| MemoryCgroup { directory, shared: false }),
             samples: manner.samples,
             lines: manner.lines,
-            before_kill: manner.before_kill,
-            ending: manner.ending,
+            kill: manner.kill,
             hold_until: manner.hold_until,
             deadline: manner.hold_until + budget::QUEUE_LIMIT + NAMING_LIMIT,
             earlier: self.runtime.read(runtime::LOOK),

@@ -8,6 +8,7 @@ use crate::runtime;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::time::{Duration, Instant};
+use whyhung_capture::Kill;
 use whyhung_report::{Class, Confidence, Verdict};
 use whyhung_snapshot::{Snapshot, Time, Trigger};
 
@@ -46,12 +47,8 @@ pub fn review(case: &Case, cause: &Cause, hold_until: Instant, busy: Option<File
                 release(false);
                 case.blank(Trigger::Signal, Time::now())
             } else {
-                let manner = Manner {
-                    hold_until,
-                    before_kill: true,
-                    ending: step == "batch",
-                    ..Manner::unhurried(Trigger::Signal)
-                };
+                let kill = Some(if step == "batch" { Kill::Job } else { Kill::Step });
+                let manner = Manner { hold_until, kill, ..Manner::unhurried(Trigger::Signal) };
                 case.look(manner, || release(inquiry.as_mut().is_some_and(|inquiry| inquiry.says_running(job))))
             };
             (role, snapshot, inquiry)

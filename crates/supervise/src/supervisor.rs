@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use whyhung_capture::{Captured, Look, Request, Target, capture, cgroup, tree};
+use whyhung_capture::{Captured, Kill, Look, Request, Target, capture, cgroup, tree};
 use whyhung_snapshot::{EndedTask, Ending, Gap, Job, Snapshot, Tick, Trigger};
 
 /// A minute between two looks tells a stall from a long call.
@@ -209,8 +209,7 @@ impl<O: Observer> Supervisor<'_, O> {
             memory_cgroup: self.options.memory_cgroup.clone(),
             user_stacks: room >= ROOM_FOR_STACKS,
             lines: room >= ROOM_FOR_LINES,
-            before_kill: ending,
-            ending,
+            kill: ending.then_some(Kill::Job),
             hold_until,
             deadline: timeout.filter(|_| !ending).map_or(deadline, |timeout| timeout.min(deadline)),
             earlier: self.look.clone(),

@@ -2,9 +2,9 @@
 
 use super::modules::Modules;
 use super::{Arrival, Space, prints};
-use crate::Request;
 use crate::look::FramePrint;
 use crate::message::{Analysed, Image, ThreadImage, ThreadWalk, Walks, gap};
+use crate::{Kill, Request};
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -112,7 +112,7 @@ impl<'a> Walker<'a> {
         let mut view =
             View { arrival, space, thread, modules: &mut self.walked.modules, blocks: HashMap::new(), recent: None };
         let walk = whyhung_unwind::walk(registers, &mut view);
-        if walk.lacked_register && self.request.ending {
+        if walk.lacked_register && self.request.kill == Some(Kill::Job) {
             let _ = nix::sys::socket::send(
                 self.sampler.as_raw_fd(),
                 &tid.to_ne_bytes(),

@@ -18,7 +18,7 @@ pub use access::owner_of;
 use crate::maps::FileId;
 use crate::message::Sampled;
 use crate::shelf::Shelf;
-use crate::{KILL_CAME_FIRST, MAX_PROCESSES, Request, SAMPLE_INTERVAL, Target, cgroup, lock, memory, tree};
+use crate::{KILL_CAME_FIRST, Kill, MAX_PROCESSES, Request, SAMPLE_INTERVAL, Target, cgroup, lock, memory, tree};
 use process::Tracked;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::Read;
@@ -133,7 +133,8 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
         // What the analyst still has to do after the last round needs time too.
         let fits_another = |took| start + SAMPLE_INTERVAL.max(took) + 2 * took < request.hold_until;
         let last = number + 1 >= request.samples || !fits_another(took);
-        let to_stop = if last && request.ending { wanted_stops(&plan.to_analyst) } else { HashSet::new() };
+        let to_stop =
+            if last && request.kill == Some(Kill::Job) { wanted_stops(&plan.to_analyst) } else { HashSet::new() };
         took = sample(&shared, Round { number, to_stop }, &mut tracked);
         if number == 0 && request.kill_has_begun() {
             sender.send(&Sampled::Gap(Gap::new(Gap::OVERTAKEN, KILL_CAME_FIRST)));
