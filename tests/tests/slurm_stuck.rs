@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use std::fs;
+use std::time::Duration;
 use whyhung_tests::slurm::{Cluster, Setup, program, report_in, threads_in};
 use whyhung_tests::{needs_root, output_of, wait_for, wait_until, whyhung};
 
@@ -219,4 +220,32 @@ fn a_survivor_that_shows_no_cause_leaves_the_verdict_as_it_was() {
     cluster.await_clean();
     assert_eq!(files(), before);
     assert_eq!(cluster.output(&job).matches("whyhung: ").count(), 1, "{}", cluster.output(&job));
+}
+
+#[test]
+fn a_read_that_was_only_slow_costs_the_look_at_a_kill_nothing() {
+    needs_root!();
+    // The first holds up the sampler, and the second the analyst.
+    for (mode, stuck_threads, function) in [("mmap-stay", 2, "pause"), ("mutex", 0, "lock_mutex")] {
+        let stallfs = Some(&["-t", "60"][..]);
+        let cluster = Cluster::start(&Setup { nodes: Some(1), stallfs, settings: "max_hold: 8s", ..Setup::default() });
+        let job = cluster.run_until_ready("", &victim(&cluster, mode));
+        let in_state_d = |name: &str| {
+            let threads = format!("grep -ls '^Name:.{name}' /proc/[0-9]*/task/*/status");
+            cluster.as_root(&format!("{threads} | xargs -r grep -ls '^State:.D'; true")).lines().count()
+        };
+        wait_until("the victim to get stuck", 30, || in_state_d("victim") == stuck_threads);
+        cluster.as_user(&format!("scancel {job}"));
+        wait_until("a read of ours to block", 30, || in_state_d("whyhung-worker") > 0);
+        // The outage outlasts the patience with one read, and the usual three samples.
+        std::thread::sleep(Duration::from_millis(1200));
+        cluster.end_stall();
+
+        let report = cluster.report(&job);
+        assert_eq!(threads_in(&report, function), 1, "{report:#}");
+        assert!(!report["gaps"].to_string().contains("memory and stacks"), "{report:#}");
+        if mode == "mutex" {
+            assert!(report["verdict"]["summary"].as_str().unwrap().contains("is deadlocked"), "{report:#}");
+        }
+    }
 }

@@ -139,6 +139,13 @@ impl Request {
         self.kill.is_some() && Instant::now() >= self.hold_until
     }
 
+    /// How long reads that have blocked are waited for, if that begins now. No look follows a kill, so there they get
+    /// most of the hold. The rest is for using what they return.
+    fn retry_until(&self) -> Instant {
+        let now = Instant::now();
+        self.kill.map_or(now, |_| now + self.hold_until.saturating_duration_since(now) * 2 / 3)
+    }
+
     /// Whether any sample will be compared with another.
     fn compares(&self) -> bool {
         self.samples > 1 || self.keep_look || self.earlier.is_some()

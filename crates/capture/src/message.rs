@@ -36,6 +36,9 @@ pub struct ProcessSample {
     /// In ticks since boot. With the id, it tells a process from a later one.
     pub started: Option<u64>,
     pub io_bytes: Option<u64>,
+    /// The reads that are still given up on, and whether that cost anything of the threads.
+    pub blocked: Vec<Gap>,
+    pub partial: bool,
     pub threads: Vec<ThreadSample>,
     /// As the kernel prints them.
     pub kernel_stacks: Vec<String>,

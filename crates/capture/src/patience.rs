@@ -5,7 +5,7 @@
 
 use crate::kernel_file::Directory;
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -45,11 +45,12 @@ struct Patience {
     limit: Duration,
     helper: Option<Helper>,
     stalled: HashMap<Resource, (Instant, mpsc::Receiver<()>)>,
+    failed: HashSet<Resource>,
 }
 
 thread_local! {
     static PATIENCE: RefCell<Patience> =
-        RefCell::new(Patience { limit: Duration::from_millis(600), helper: None, stalled: HashMap::new() });
+        RefCell::new(Patience { limit: Duration::from_millis(600), helper: None, stalled: HashMap::new(), failed: HashSet::new() });
 }
 
 /// Sets how long this thread lets one read take, counted from its start.
@@ -57,13 +58,27 @@ pub fn set_limit(limit: Duration) {
     PATIENCE.with_borrow_mut(|patience| patience.limit = limit);
 }
 
+/// Whether this thread has given up on a read of `resource` since it last asked.
+pub fn gave_up_on(resource: Resource) -> bool {
+    PATIENCE.with_borrow_mut(|patience| patience.failed.remove(&resource))
+}
+
+/// Waits for the read of `resource` that this thread has left blocked, if there is one.
+pub fn await_return(resource: Resource, until: Instant) {
+    let left = until.saturating_duration_since(Instant::now());
+    PATIENCE.with_borrow(|patience| patience.stalled.get(&resource).map(|(_, alive)| alive.recv_timeout(left)));
+}
+
 /// Fails with [`io::ErrorKind::TimedOut`] if `read` blocks.
 pub fn patiently<T: Send + 'static>(
     resource: Resource,
     read: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    let blocked = || io::Error::new(io::ErrorKind::TimedOut, "the read blocked");
     PATIENCE.with_borrow_mut(|patience| {
+        let mut blocked = || {
+            patience.failed.insert(resource);
+            io::Error::new(io::ErrorKind::TimedOut, "the read blocked")
+        };
         if let Some((since, alive)) = patience.stalled.get(&resource) {
             if alive.recv_timeout(patience.limit.saturating_sub(since.elapsed())) == Err(RecvTimeoutError::Timeout) {
                 return Err(blocked());

@@ -3,24 +3,24 @@
 //! One thread takes the sampler's images as fast as they come. Another finds waits and open files, which need the
 //! live process and so must not queue behind a slow filesystem. The main thread walks stacks, and names them last.
 
+mod finder;
 mod modules;
 mod naming;
 mod prints;
 mod walker;
 
-use crate::facts::{self, Subject};
+use crate::facts::Subject;
 use crate::maps::{FileId, Maps};
 use crate::message::{Analysed, Image};
 use crate::shelf::{Shelf, Slot};
 use crate::{Request, channel};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{PipeReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
-use whyhung_snapshot::Wait;
 use whyhung_worker::Sender;
 
 /// A process's address space, as long as its map stays the same.
@@ -63,7 +63,7 @@ pub fn run(
     let mut walker = walker::Walker::new(request, sampler, sender);
     let mutexes = std::thread::scope(|scope| {
         scope.spawn(|| receive(sampler, shelf, [to_walker, to_finder]));
-        let finder = scope.spawn(|| find_facts(for_finder, sender));
+        let finder = scope.spawn(|| finder::run(for_finder, request.retry_until(), sender));
         for arrival in for_walker {
             or_gap(sender, arrival.image.pid, "stacks", || walker.walk(&arrival));
         }
@@ -104,36 +104,6 @@ fn receive(sampler: &UnixStream, shelf: Option<&Arc<Shelf>>, queues: [mpsc::Send
             Arc::new(Arrival { tids: tids.clone(), slot, space: spaces.get(&image.pid).cloned(), image, bytes, files });
         queues.iter().for_each(|queue| drop(queue.send(arrival.clone())));
     }
-}
-
-/// Returns the process and address of each mutex that a thread waits for.
-fn find_facts(arrivals: mpsc::Receiver<Arc<Arrival>>, sender: &Sender<Analysed>) -> BTreeSet<(u32, u64)> {
-    let (mut programs, mut tables, mut mutexes) = (HashMap::new(), facts::Tables::default(), BTreeSet::new());
-    for arrival in arrivals {
-        let (pid, subject) = (arrival.image.pid, arrival.subject());
-        or_gap(sender, pid, "waits and open files", || {
-            // They are read again if it runs another program, and kept if it loses its memory.
-            let program = subject.maps.and_then(|maps| Some(maps.code_files().next()?.file));
-            if programs.get(&pid).is_none_or(|known| program.is_some() && *known != program) {
-                programs.insert(pid, program);
-                let (details, gaps) = facts::details(&subject, &mut tables);
-                gaps.into_iter()
-                    .map(Analysed::Gap)
-                    .chain([Analysed::Details(details)])
-                    .for_each(|found| sender.send(&found));
-            }
-            let waits = facts::waits(&subject, &mut tables);
-            for (_, found) in &waits.threads {
-                if let Wait::Mutex { address, .. } = found.wait {
-                    mutexes.insert((pid, address));
-                }
-            }
-            if !waits.threads.is_empty() {
-                sender.send(&Analysed::Waits(waits));
-            }
-        });
-    }
-    mutexes
 }
 
 /// A fault in a parser costs one process.

@@ -146,8 +146,12 @@ impl Collected {
         if is_dying(first) && first.round > 0 {
             return None;
         }
-        let rounds: Vec<_> = rounds.values().take_while(|sample| is_dying(first) || !is_dying(sample)).collect();
-        let last = rounds.last()?;
+        let mut rounds: Vec<_> = rounds.values().take_while(|sample| is_dying(first) || !is_dying(sample)).collect();
+        let last = *rounds.last()?;
+        // A read that has returned since was only slow, which is no evidence.
+        rounds.retain(|sample| last.partial || !sample.partial);
+        self.gaps.extend(last.blocked.iter().cloned());
+        let first = *rounds.first()?;
         let mut process = Process { age_ms: first.process.age_ms, ..last.process.clone() };
         process.ending = first.process.ending;
         process.globals_changed = self.globals_changed.contains(&process.pid);

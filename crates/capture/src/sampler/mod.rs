@@ -128,6 +128,7 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
     let hits_before = limit_hits();
     let mut tracked = HashMap::new();
     let mut took = std::time::Duration::ZERO;
+    let retry_until = request.retry_until();
     for number in 0.. {
         let start = Instant::now();
         // What the analyst still has to do after the last round needs time too.
@@ -147,7 +148,13 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
                 .for_each(|message| sender.send(&message));
         }
         let next = (start + SAMPLE_INTERVAL).max(Instant::now());
-        if last || next + took >= request.hold_until {
+        let goes_on = match number + 1 >= request.samples {
+            true => {
+                next < retry_until && tracked.values().any(|process| process.lacks_samples(number + 1, request.samples))
+            }
+            false => !last,
+        };
+        if !goes_on || next + took >= request.hold_until {
             break;
         }
         std::thread::sleep(next.saturating_duration_since(Instant::now()));
@@ -165,7 +172,8 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
     sender.send(&Sampled::Finished);
 }
 
-/// Samples every process once, and returns how long that took, not counting reads that blocked.
+/// Samples every process once, and returns how long that took, not counting reads that blocked. Rounds beyond those
+/// that were asked for only make up for such reads.
 fn sample(shared: &Arc<Shared>, round: Round, tracked: &mut HashMap<u32, Arc<Tracked>>) -> std::time::Duration {
     let (request, start) = (&shared.plan.request, Instant::now());
     let mut pids = shared.plan.processes();
@@ -175,11 +183,17 @@ fn sample(shared: &Arc<Shared>, round: Round, tracked: &mut HashMap<u32, Arc<Tra
         pids.truncate(MAX_PROCESSES);
     }
     let all = pids.into_iter().map(|pid| (pid, false)).chain(request.daemons.iter().map(|&pid| (pid, true)));
-    let mut batch: Vec<_> = all
-        .map(|(pid, daemon)| {
-            tracked.entry(pid).or_insert_with(|| Arc::new(Tracked::new(pid, daemon, request.user_stacks))).clone()
-        })
-        .collect();
+    let (mut before, mut batch) = (std::mem::take(tracked), Vec::new());
+    for (pid, daemon) in all {
+        let process = before.remove(&pid).unwrap_or_else(|| Arc::new(Tracked::new(pid, daemon, request.user_stacks)));
+        let process = process.recovered(round.number).map_or(process, Arc::new);
+        if round.number < request.samples
+            || !process.is_blocked() && process.lacks_samples(round.number, request.samples)
+        {
+            batch.push(process.clone());
+        }
+        tracked.insert(pid, process);
+    }
     shared.threads.store(0, Ordering::Relaxed);
     let (round, mut took) = (Arc::new(round), None);
     while !batch.is_empty() {
@@ -191,8 +205,7 @@ fn sample(shared: &Arc<Shared>, round: Round, tracked: &mut HashMap<u32, Arc<Tra
         batch = outcome
             .blocked
             .into_iter()
-            .filter_map(|(process, read)| process.give_up(read, shared))
-            .map(Arc::new)
+            .map(|(process, read, thread)| Arc::new(process.give_up(read, thread)))
             .collect();
         tracked.extend(batch.iter().map(|process| (process.pid, process.clone())));
     }

@@ -5,7 +5,7 @@ use crate::lock;
 use crate::patience::is_blocked;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 const FIRST_THREADS: usize = 2;
@@ -51,8 +51,18 @@ impl Watch {
     }
 }
 
+/// A thread that was left in a read.
+#[derive(Clone)]
+pub struct LeftBehind(Weak<Watch>);
+
+impl LeftBehind {
+    pub fn has_returned(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+}
+
 pub struct Outcome<T> {
-    pub blocked: Vec<(T, Read)>,
+    pub blocked: Vec<(T, Read, LeftBehind)>,
     pub last_finished: Instant,
 }
 
@@ -95,7 +105,9 @@ pub fn run<T: Clone + Send + Sync + 'static>(
         }
         let _ = wake.recv_timeout(TICK);
         watches.retain(|watch| {
-            watch.take_if_blocked().map(|(index, read)| blocked.push((items[index].clone(), read))).is_none()
+            let Some((index, read)) = watch.take_if_blocked() else { return true };
+            blocked.push((items[index].clone(), read, LeftBehind(Arc::downgrade(watch))));
+            false
         });
     }
     next.store(items.len(), Ordering::Relaxed);

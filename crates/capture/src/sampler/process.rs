@@ -1,6 +1,6 @@
 //! Reading one process once, safest files first.
 
-use super::pool::Watch;
+use super::pool::{LeftBehind, Watch};
 use super::thread::{Copies, Reader, Seen, inner_id};
 use super::{Round, Shared, access, handover, running, stat};
 use crate::kernel_file::{Directory, number, value};
@@ -42,6 +42,12 @@ pub enum Reach {
     Memory,
 }
 
+impl Reach {
+    fn whole(brief: bool) -> Self {
+        if brief { Self::Kernel } else { Self::Memory }
+    }
+}
+
 pub struct Tracked {
     pub pid: u32,
     daemon: bool,
@@ -49,6 +55,10 @@ pub struct Tracked {
     brief: bool,
     reach: Reach,
     skip_cgroup: bool,
+    /// The reads that were given up on.
+    blocked: Vec<(Gap, LeftBehind)>,
+    /// Its samples count from this round.
+    first_round: u32,
     /// A read that blocks keeps this locked, so the process then gets a new `Tracked`.
     known: Mutex<Known>,
 }
@@ -73,22 +83,46 @@ pub struct OpenMemory {
 impl Tracked {
     pub fn new(pid: u32, daemon: bool, user_stacks: bool) -> Self {
         let brief = daemon || !user_stacks;
-        let reach = if brief { Reach::Kernel } else { Reach::Memory };
-        Self { pid, daemon, brief, reach, skip_cgroup: false, known: Mutex::default() }
+        let reach = Reach::whole(brief);
+        Self {
+            pid,
+            daemon,
+            brief,
+            reach,
+            skip_cgroup: false,
+            blocked: Vec::new(),
+            first_round: 0,
+            known: Mutex::default(),
+        }
     }
 
-    /// Records a read that blocked, and returns the process as it can still be read.
-    pub fn give_up(&self, read: Read, shared: &Shared) -> Option<Self> {
+    /// The process as it can still be read, now that `read` has blocked.
+    pub fn give_up(&self, read: Read, thread: LeftBehind) -> Self {
         let (reach, what, why) = match read {
             Read::Cgroup => (self.reach, "the step", "reading its cgroup blocked"),
             Read::Memory => (Reach::Kernel, Gap::MEMORY_AND_STACKS, "the read blocked, as it does behind mmap_lock"),
             Read::Syscall => (Reach::Stat, "system calls and stacks", "the read blocked, as it does during execve"),
             Read::Stat => (Reach::Status, "system calls and stacks", "the read blocked, as it does during execve"),
         };
-        shared.supervisor.send(&Sampled::Gap(Gap { blocked: true, ..gap(self.pid, what, why) }));
+        let mut blocked = self.blocked.clone();
+        blocked.push((Gap { blocked: true, ..gap(self.pid, what, why) }, thread));
         let skip_cgroup = self.skip_cgroup || read == Read::Cgroup;
-        let next = Self { reach, skip_cgroup, known: Mutex::default(), ..*self };
-        (reach < self.reach || skip_cgroup != self.skip_cgroup).then_some(next)
+        Self { reach, skip_cgroup, blocked, known: Mutex::default(), ..*self }
+    }
+
+    /// The process to be read whole from this round on, if its blocked reads were only slow.
+    pub fn recovered(&self, round: u32) -> Option<Self> {
+        (self.is_blocked() && self.blocked.iter().all(|(_, thread)| thread.has_returned()))
+            .then(|| Self { first_round: round, ..Self::new(self.pid, self.daemon, !self.brief) })
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        !self.blocked.is_empty()
+    }
+
+    /// Whether it has had fewer than `samples` whole ones before this round.
+    pub fn lacks_samples(&self, round: u32, samples: u32) -> bool {
+        self.is_blocked() || round - self.first_round < samples
     }
 
     /// A process that has gone is no error.
@@ -271,6 +305,8 @@ impl Tracked {
             inner_pid: inner_id(main_status)?,
             started,
             io_bytes,
+            partial: self.reach < Reach::whole(self.brief),
+            blocked: self.blocked.iter().map(|(gap, _)| gap.clone()).collect(),
             ..ProcessSample::default()
         })
     }
