@@ -321,3 +321,15 @@ fn what_is_missing_from_a_look_that_the_kill_overtook_is_no_evidence() {
     expect(&report([on_nfs.with(overtaken)]), Class::NetworkFsHang, Confidence::High, true);
     assert!(report([node("a").with(overtaken)]).verdict.summary.starts_with("The kill went on before"));
 }
+
+#[test]
+fn a_deadlock_is_told_without_stacks_too() {
+    let blocked = Way::Blocked(State::Sleeping, 90);
+    let job = node("a").rank(0, "main", blocked).and("work", blocked).with(|s| {
+        for (thread, owner) in s.processes[0].threads.iter_mut().zip([101, 100]) {
+            thread.wait = Some(Wait::Mutex { address: owner.into(), name: None, owner, owner_exited: false });
+            thread.samples.iter_mut().for_each(|sample| sample.stack = None);
+        }
+    });
+    assert_eq!(report([job]).verdict.summary, "Rank 0 is deadlocked: its threads wait for each other.");
+}

@@ -120,7 +120,8 @@ fn one_kind<'a>(job: &'a Merged<'a>, suspects: Vec<&'a Cohort>) -> Option<Findin
         Class::MutexDeadlock if first.ring.len() > 1 => {
             let sites =
                 first.ring.iter().filter_map(|&stack| job.table.frame(stack, |reading| reading.site.or(reading.call)));
-            format!("{opening}: {} wait for each other.", list(sites.map(|site| site.located()), 3))
+            let sites = list(sites.map(|site| site.located()), 3);
+            format!("{opening}: {} wait for each other.", if sites.is_empty() { "its threads" } else { &sites })
         }
         Class::CrashHandlerFreeze => {
             let signal = job.table.frames(first.stack).find_map(|frame| frame.frame.signal);
