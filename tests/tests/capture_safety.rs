@@ -254,9 +254,11 @@ fn stuck_workers_are_capped() {
            snap() { $WHYHUNG snap --pid $victim --samples 1 --no-lines --out "report-$1" 2>&1 >/dev/null; }
            stuck() { set -- /run/whyhung-workers/*; echo $#; }
            while [ $(stuck) -lt 64 ]; do (for n in $(seq 8); do snap $n >/dev/null & done; wait); done
-           snap refused; kill $victim; kill -USR1 $STALLFS_PID; victim=$$
+           touch -d '+1 minute' /run/whyhung-workers/*; snap fresh | grep 'the report is in' || echo refused
+           touch -d '-10 seconds' /run/whyhung-workers/*; snap refused; kill $victim; kill -USR1 $STALLFS_PID; victim=$$
            until snap again | grep 'the report is in'; do sleep 0.1; done"#,
     );
+    assert!(stalled.server.line().ends_with("report-fresh"), "workers that were only just killed counted as stuck");
     let refusal = stalled.server.line();
     assert!(refusal.contains("earlier workers are still stuck on this node"), "{refusal}");
     assert!(stalled.server.line().ends_with("report-again"));

@@ -19,6 +19,8 @@ const MAX_STUCK_PER_USER: usize = 64;
 const MAX_STUCK: usize = 256;
 /// How long a supervisor waits for a killed worker to go.
 const GRACE: Duration = Duration::from_millis(20);
+/// On a busy node, dying processes queue for the kernel's locks by the dozen.
+const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(5);
 /// Until then, one that is not blocked is taken to be waiting for a CPU.
 const SLOWEST_DEATH: Duration = Duration::from_secs(30);
 
@@ -86,10 +88,10 @@ pub(crate) fn check_room(uid: u32) -> Result<(), Error> {
         let name = marker.file_name();
         let Some((owner, pid)) = name.to_str().and_then(|name| name.split_once('.')) else { continue };
         let process = Path::new("/proc").join(pid);
-        let age = || marker.metadata().ok()?.modified().ok()?.elapsed().ok();
+        let age = marker.metadata().ok().and_then(|marker| marker.modified().ok()?.elapsed().ok());
         if !is_live_worker(&status_of(&process)) {
             let _ = fs::remove_file(marker.path());
-        } else if age() > Some(SLOWEST_DEATH) || has_blocked_thread(&process) {
+        } else if age > Some(SLOWEST_DEATH) || age > Some(LONGEST_LOCK_WAIT) && has_blocked_thread(&process) {
             all += 1;
             this_user += usize::from(owner.parse() == Ok(uid));
         }
