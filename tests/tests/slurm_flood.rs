@@ -18,6 +18,11 @@ fn deadlocked_array(settings: &str, count: usize) -> (Cluster, String, Vec<Strin
     (cluster, array, tasks)
 }
 
+/// What the spooled report says was not collected.
+fn gaps_of(cluster: &Cluster, task: &str) -> String {
+    cluster.as_root(&format!("cat $LAB_DIR/var/*/whyhung/*/{task}@*/report.yaml | grep -E '^ *(- )?(what|why):'; true"))
+}
+
 #[test]
 fn two_hundred_tasks_that_time_out_together_all_get_their_verdicts() {
     needs_root!();
@@ -29,8 +34,8 @@ fn two_hundred_tasks_that_time_out_together_all_get_their_verdicts() {
 
     wait_until("the array to end", 150, || cluster.as_root("squeue --noheader").is_empty());
     cluster.await_clean();
-    let lacking = tasks.iter().map(|task| (task, cluster.output(task)));
-    let lacking: Vec<_> = lacking.filter(|(_, output)| !output.contains("whyhung: mutex-deadlock")).collect();
+    let lacking = tasks.iter().filter(|task| !cluster.output(task).contains("whyhung: mutex-deadlock"));
+    let lacking: Vec<_> = lacking.map(|task| (task, cluster.output(task), gaps_of(&cluster, task))).collect();
     let syslog = cluster.syslog();
     let errors: Vec<_> = syslog.lines().filter(|line| line.contains("event=error")).collect();
     assert!(lacking.is_empty(), "{lacking:#?} {errors:#?}");
