@@ -45,10 +45,10 @@ fn two_hundred_tasks_that_time_out_together_all_get_their_verdicts() {
     assert_eq!(fs::read_to_string(dir.join("tasks.txt")).unwrap().lines().count(), TASKS);
     assert_eq!(fs::read_dir(dir).unwrap().count(), 20 + 1);
     assert_eq!(syslog.matches("event=report").count(), TASKS);
-    // One question at the kill and one about the limit, each of two requests.
+    // One question at the kill, one about the limit and one if slurmstepd blocks, each of two requests.
     let requests: usize =
         cluster.as_root("sdiag | sed -n 's/.*labuser.*count:\\([0-9]*\\).*/\\1/p'").trim().parse().unwrap();
-    assert!(requests <= 4 * TASKS, "{requests}");
+    assert!(requests <= 6 * TASKS, "{requests}");
 }
 
 #[test]
