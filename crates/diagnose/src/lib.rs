@@ -24,6 +24,7 @@ pub mod words;
 pub use knowledge::{Error, Knowledge, base_name};
 pub use ranks::Ranks;
 pub use report::*;
+pub use rules::DISK_PATIENCE_MS;
 pub use verdict::*;
 
 use whyhung_snapshot::Snapshot;

@@ -9,13 +9,11 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::time::{Duration, Instant};
 use whyhung_capture::Kill;
-use whyhung_report::{Class, Confidence, Verdict};
+use whyhung_report::{Class, Confidence, DISK_PATIENCE_MS, Verdict};
 use whyhung_snapshot::{Snapshot, Time, Trigger};
 
 /// A step's first node waits this long for the job's first node, which hears nothing of a step that runs elsewhere.
 const DEPUTY_DELAY: Duration = Duration::from_secs(2);
-/// When hundreds of jobs end together, their slurmstepds queue for the kernel's locks for seconds.
-const LONGEST_LOCK_WAIT_MS: u64 = 30_000;
 
 #[derive(Clone, Debug)]
 pub enum Cause {
@@ -94,12 +92,13 @@ pub fn review(case: &Case, cause: &Cause, hold_until: Instant, busy: Option<File
 }
 
 /// Whether a kill that looked stuck has left nothing, or only a slurmstepd in a short wait with no known cause.
+/// When hundreds of jobs end together, their slurmstepds queue for the kernel's locks for seconds.
 fn was_only_slow(job: &WatchedJob, delivery: &Delivery<'_>) -> bool {
     let snapshot = delivery.snapshot();
     let mut threads = snapshot.processes.iter().flat_map(|process| &process.threads);
     snapshot.trigger == Trigger::StuckKill
         && delivery.class_on_node() == Some(Class::Unknown)
-        && threads.all(|thread| thread.blocked_ms < Some(LONGEST_LOCK_WAIT_MS))
+        && threads.all(|thread| thread.blocked_ms < Some(DISK_PATIENCE_MS))
         && job.members().processes.is_empty()
 }
 

@@ -8,6 +8,8 @@ mod phrases;
 mod ranks;
 mod waits;
 
+pub use machine::DISK_PATIENCE_MS;
+
 use crate::activity::Activity;
 use crate::cohort::Cohort;
 use crate::merge::Merged;
