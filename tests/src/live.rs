@@ -28,6 +28,9 @@ impl Job {
         let mut job = Self { output: BufReader::new(child.stdout.take().expect("it is piped")), child };
         let line = job.line();
         assert!(line.starts_with("ready"), "{command:?} printed {line:?}");
+        // Until the child that said so has ended, the job has a process that runs.
+        let announces = |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"announcer\n");
+        wait_until("the announcer to end", 30, || !tree(job.pid()).iter().any(announces));
         job
     }
 

@@ -17,7 +17,7 @@ fn a_lock_cycle_is_a_proof() {
     needs_snap!();
     let answer = Staged::start(&mut Command::new(workload("abba"))).settles_on("mutex-deadlock", &[]);
     answer.opens_with(&["update_index (abba.c:", "flush_journal (abba.c:", "journal_lock", "index_lock"]);
-    assert_eq!(answer.verdict("confidence"), "high");
+    assert_eq!(answer.verdict("confidence"), "high", "{}", answer.text);
     assert_eq!(answer.json["requeue"]["recommended"], false);
     alone("relock").settles_on("mutex-deadlock", &[]).opens_with(&["table_lock, which it holds itself"]);
 }
