@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
-use whyhung_snapshot::{Snapshot, StackEnd, State, Trigger, Wait};
+use whyhung_snapshot::{Gap, Snapshot, StackEnd, State, Trigger, Wait};
 use whyhung_tests::live::*;
 use whyhung_tests::{needs_root, needs_snap, scratch, wait_for, wait_until, workload};
 
@@ -210,6 +210,7 @@ fn a_process_stuck_in_exec_or_exit_is_there() {
     let stuck = threads.find(|thread| last(thread).state == Some(State::Uninterruptible)).unwrap();
     assert!(last(stuck).kernel_stack.is_some() || snapshot.gaps.iter().any(|gap| gap.blocked));
     assert_eq!(stuck.wait, None, "the program is not what it waits for");
+    assert!(snapshot.gaps.iter().all(|gap| gap.what != Gap::MEMORY_AND_STACKS), "mmap_lock is not held");
 }
 
 #[test]

@@ -72,8 +72,11 @@ impl Finder<'_> {
             | SYS_truncate | SYS_getxattr | SYS_lgetxattr | SYS_listxattr | SYS_setxattr => {
                 self.path(thread, AT_FDCWD, a)
             }
-            // It also flushes the files that it closes, so a program on a local disk is not what it waits for.
-            SYS_execve => self.path(thread, AT_FDCWD, a).filter(can_wait),
+            // It also flushes the files that it closes, so a program on a local disk is not what it waits for. By then
+            // the memory that held the program's path is gone.
+            SYS_execve => self
+                .path(thread, AT_FDCWD, a)
+                .filter(|found| matches!(found.wait, Wait::File { path: Some(_), .. }) && can_wait(found)),
             SYS_symlink => self.path(thread, AT_FDCWD, b),
             SYS_openat | SYS_openat2 | SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_faccessat2 | SYS_mkdirat
             | SYS_unlinkat | SYS_renameat | SYS_renameat2 | SYS_linkat | SYS_readlinkat | SYS_fchmodat

@@ -30,6 +30,8 @@ pub enum Read {
     Cgroup,
     Stat,
     Syscall,
+    /// To open `mem` takes the lock that `execve` holds, and not `mmap_lock`.
+    MemoryHandle,
     Memory,
 }
 
@@ -101,6 +103,7 @@ impl Tracked {
         let (reach, what, why) = match read {
             Read::Cgroup => (self.reach, "the step", "reading its cgroup blocked"),
             Read::Memory => (Reach::Kernel, Gap::MEMORY_AND_STACKS, "the read blocked, as it does behind mmap_lock"),
+            Read::MemoryHandle => (Reach::Kernel, "memory", "the read blocked, as it does during execve"),
             Read::Syscall => (Reach::Stat, "system calls and stacks", "the read blocked, as it does during execve"),
             Read::Stat => (Reach::Status, "system calls and stacks", "the read blocked, as it does during execve"),
         };
@@ -319,7 +322,7 @@ fn open_memory(known: &mut Known, live: &Directory, status: &str, watch: &Watch)
         return Ok(false);
     }
     known.memory = None;
-    let file = Arc::new(watch.during(Read::Memory, || live.file("mem"))?);
+    let file = Arc::new(watch.during(Read::MemoryHandle, || live.file("mem"))?);
     let maps = Maps::parse(watch.during(Read::Memory, || live.bytes("maps", u64::MAX))?);
     known.memory = (!maps.mappings.is_empty()).then_some(OpenMemory { file, maps, outline });
     Ok(known.memory.is_some())
