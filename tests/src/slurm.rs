@@ -26,6 +26,8 @@ pub struct Setup<'a> {
     pub stallfs: Option<&'a [&'a str]>,
     /// Installed somewhere else than [`crate::prefix`].
     pub prefix: Option<&'a Path>,
+    /// Keeps the daemons on one CPU.
+    pub pinned: bool,
 }
 
 pub struct Cluster {
@@ -50,6 +52,9 @@ impl Cluster {
         fs::write(dir.join("conf"), format!("{hooks}{}\n", setup.conf)).unwrap();
 
         let mut command = Command::new("env");
+        if setup.pinned {
+            command.args(["taskset", "--cpu-list", &nix::sched::sched_getcpu().unwrap().to_string()]);
+        }
         if let Some(options) = setup.stallfs {
             fs::create_dir(dir.join("mount")).unwrap();
             fs::set_permissions(dir.join("mount"), std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();

@@ -190,7 +190,9 @@ fn allocations_arrays_and_heterogeneous_jobs_get_their_reports() {
 #[test]
 fn a_private_tmp_and_an_adopted_process_are_seen_and_the_report_outlives_them() {
     needs_root!();
-    let cluster = Cluster::start(&Setup { conf: "JobContainerType=job_container/tmpfs", ..Setup::default() });
+    // Linux 6.18 numbers mount namespaces per CPU, and Slurm cannot bind one that has a lower number than its own.
+    let conf = "JobContainerType=job_container/tmpfs";
+    let cluster = Cluster::start(&Setup { conf, pinned: true, ..Setup::default() });
     // In the node's real /tmp, which the job does not see.
     let kept = scratch();
     let options = format!("-w node1 -D /tmp --whyhung-dir={} -o $PWD/slurm-%j.out", kept.path().display());
