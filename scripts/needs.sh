@@ -3,7 +3,7 @@
 
 BUILD_PACKAGES=(build-essential)
 CLUSTER_PACKAGES=(libclang-dev libslurm-dev slurmctld slurmd slurm-client munge iproute2 libopenmpi-dev openmpi-bin libpmix-dev)
-TEST_PACKAGES=(netbase patchelf openssh-server openssh-client gfortran gdb strace elfutils libc6-dbg python3-venv python3-yaml python3-jsonschema chromium qemu-system-x86 xz-utils bsdutils zstd)
+TEST_PACKAGES=(netbase patchelf openssh-server openssh-client gfortran gdb strace elfutils libc6-dbg python3-venv python3-yaml python3-jsonschema chromium qemu-system-x86 xz-utils bsdutils zstd curl sqlite3 nodejs default-jdk-headless)
 # Test jobs run as another user, so this is not under a home directory.
 CACHE=${WHYHUNG_CACHE:-/var/tmp/whyhung-cache-$UID}
 
