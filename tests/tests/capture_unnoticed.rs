@@ -46,7 +46,7 @@ fn look_at_large_calls(who: &str, whyhung: impl Fn() -> Command) -> Vec<Vec<Stri
         stacks.iter().filter(|stack| !stack.is_empty()).count(),
     );
     // Written directly, since the test runner hides what a passing test prints.
-    writeln!(std::io::stderr(), "{summary}").unwrap();
+    let _ = writeln!(std::io::stderr(), "{summary}");
     assert_eq!(tallies.len(), 5, "{summary}");
     assert!(tallies.iter().all(|tally| tally.ends_with(" 0 0")), "{summary}");
     // The reader of /dev/urandom never blocks, so every look meets at least that one.
