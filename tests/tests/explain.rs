@@ -256,6 +256,9 @@ fn bad_input_is_refused_with_its_cause() {
         ("notes.txt", "it just hangs\n"),
         ("new.yaml", "format: 9\nverdict: 1\n"),
         ("cut.yaml", "format: 1\nverdict:\n"),
+        ("deep.yaml", &format!("format: 1\nverdict: {}", "[".repeat(100_000))),
+        ("aliases.yaml", "format: 1\nverdict: &a [*a]"),
+        ("stack.zip", "PK\x03\x04"),
     ];
     let paths = save(directory.path(), &files);
     let huge = directory.path().join("huge");
@@ -265,6 +268,9 @@ fn bad_input_is_refused_with_its_cause() {
         (&paths[0], "py-spy dump"),
         (&paths[1], "format 9"),
         (&paths[2], "not a whole report"),
+        (&paths[3], "nested more than 32 levels deep at line 2"),
+        (&paths[4], "aliases expand"),
+        (&paths[5], "unpack it with unzip"),
         (&huge, "larger than 256 MiB"),
         (directory.path(), "holds no report"),
         (Path::new("absent"), "absent: No such file"),
@@ -273,6 +279,17 @@ fn bad_input_is_refused_with_its_cause() {
         assert!(message.contains(phrase), "{message}");
     }
     Answer::of(&save(directory.path(), &[("a", SUMMER), ("b", "")])).says("b: it holds no stack");
+    let message = refusal(whyhung().args(["explain", "--frames"]).arg(&paths[3]).arg(directory.path().join("a")));
+    assert!(message.contains("deep.yaml: the YAML is nested"), "{message}");
+}
+
+#[test]
+fn gzipped_text_reads_as_the_text() {
+    let directory = scratch();
+    let paths = save(directory.path(), &[("stack.txt", SUMMER)]);
+    output_of(Command::new("gzip").arg("--keep").arg(&paths[0]));
+    let explain = |name| output_of(whyhung().arg("explain").arg(directory.path().join(name)));
+    assert_eq!(explain("stack.txt.gz"), explain("stack.txt"));
 }
 
 #[test]

@@ -13,6 +13,10 @@ pub fn name(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }
 }
 
+const GZIP: &[u8] = b"\x1f\x8b";
+/// How the files of other packers start, and what unpacks them.
+const PACKED: [(&[u8], &str); 3] = [(b"\xfd7zX", "unxz"), (b"BZh9", "bunzip2"), (b"PK\x03\x04", "unzip")];
+
 type Snapshots = Box<dyn Iterator<Item = Result<Snapshot, store::Error>>>;
 
 #[derive(Default)]
@@ -49,7 +53,13 @@ impl Inputs {
             self.snapshots.push((name(path), snapshots));
             return Ok(());
         }
-        file.take(MAX_BYTES).read_to_end(&mut bytes)?;
+        if let Some((_, unpacker)) = PACKED.iter().find(|(start, _)| bytes == *start) {
+            bail!("it is compressed, and only gzip is read directly: unpack it with {unpacker}");
+        }
+        if bytes.starts_with(GZIP) {
+            file = Box::new(flate2::read::MultiGzDecoder::new(io::Cursor::new(std::mem::take(&mut bytes)).chain(file)));
+        }
+        file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
         let text = String::from_utf8_lossy(&bytes);
         match stored_report(text.trim_start_matches('\u{feff}'))? {
@@ -137,10 +147,17 @@ fn stored_report(text: &str) -> Result<Option<Report>> {
     let is_yaml = ["format:", "verdict:"].iter().all(|key| text.lines().any(|line| line.starts_with(key)));
     let read = match (is_json, is_yaml) {
         (true, _) => serde_json::from_str::<Report>(text).map_err(anyhow::Error::from),
-        (_, true) => serde_yaml::from_str(text).map_err(anyhow::Error::from),
+        (_, true) => {
+            whyhung_yaml::check(text)?;
+            serde_yaml::from_str(text).map_err(anyhow::Error::from)
+        }
         _ => return Ok(None),
     };
-    let version = || serde_yaml::from_str::<Version>(text).ok().map(|version| version.format);
+    let version = || {
+        let version: Version =
+            if is_json { serde_json::from_str(text).ok()? } else { serde_yaml::from_str(text).ok()? };
+        Some(version.format)
+    };
     if let Some(format) = read.as_ref().map_or_else(|_| version(), |report| Some(report.format)) {
         ensure!(
             format <= REPORT_FORMAT,

@@ -65,7 +65,9 @@ impl Knowledge {
         if text.len() as u64 > MAX_FILE_BYTES {
             return Err(error("a frames file may hold at most 1 MiB".into()));
         }
-        let lines = index::lines(text.trim_start_matches('\u{feff}')).map_err(error)?;
+        let text = text.trim_start_matches('\u{feff}');
+        whyhung_yaml::check(text).map_err(|why| error(why.to_string()))?;
+        let lines = index::lines(text).map_err(error)?;
         self.indexes.insert(0, index::join(lines).into());
         Ok(self)
     }
