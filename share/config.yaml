@@ -17,6 +17,9 @@ stall_after: off
 # report, or end: also end a job that is hung with high confidence.
 stall_action: report
 
+# false: never add our line to the error output of a job that has ended badly.
+output_line: true
+
 requeue:
   # advise: only record the decision. opt-in: carry it out for jobs that ask. auto: for all jobs.
   mode: opt-in
@@ -26,5 +29,7 @@ requeue:
   max_attempts: 2
 
 spool:
+  # Delivered reports are removed at this age. It needs its unit.
   max_age: 30d
+  # Past this size delivered reports go first, and undelivered ones only when no other is left.
   max_size: 256M

@@ -38,6 +38,8 @@ pub struct Settings {
     #[serde(deserialize_with = "values::period_or_off")]
     pub stall_after: Option<Duration>,
     pub stall_action: StallAction,
+    /// Whether a job that ends badly gets our line in its error output.
+    pub output_line: bool,
     pub requeue: RequeueSettings,
     pub spool: SpoolSettings,
 }
@@ -52,6 +54,7 @@ impl Default for Settings {
             tick: Duration::from_secs(60),
             stall_after: None,
             stall_action: StallAction::Report,
+            output_line: true,
             requeue: RequeueSettings::default(),
             spool: SpoolSettings::default(),
         }
@@ -115,7 +118,7 @@ pub enum RequeueMode {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "the keys `max_age` and `max_size`")]
 pub struct SpoolSettings {
-    #[serde(deserialize_with = "values::period")]
+    #[serde(deserialize_with = "values::age")]
     pub max_age: Duration,
     #[serde(deserialize_with = "values::size")]
     pub max_size: u64,
@@ -168,8 +171,10 @@ impl Settings {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim_start_matches('\u{feff}');
+        whyhung_yaml::check(text).map_err(|error| error.to_string())?;
         // A file of comments alone is YAML's null.
-        let parsed: Result<Option<Self>, _> = serde_yaml::from_str(text.trim_start_matches('\u{feff}'));
+        let parsed: Result<Option<Self>, _> = serde_yaml::from_str(text);
         parsed.map(Option::unwrap_or_default).map_err(|error| match error.location() {
             // The library leaves the place out when it is the very start.
             Some(place) if place.index() == 0 => format!("{error} at line 1"),

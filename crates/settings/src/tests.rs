@@ -38,6 +38,9 @@ fn an_error_names_the_line_and_what_is_accepted() {
         ("requeue:\n  max_attempts: 1\n  mode: always\n", 3, "`opt-in`"),
         ("requeue:\n  classes:\n    - fuse-hang\n    - hang\n", 4, "`mpi-stall`"),
         ("spool:\n  max_size: 12\n", 2, "500M"),
+        ("spool:\n  max_age: 30\n", 2, "30d for 30 days"),
+        ("spool:\n  max_age: '30'\n", 2, "30d for 30 days"),
+        (&format!("tick: 1m\npartitions: {}", "[".repeat(60_000)), 2, "32 levels"),
         ("tick: 1m\nstall_after: never\n", 2, "`off`"),
     ] {
         let message = Settings::parse(text).unwrap_err();

@@ -36,6 +36,13 @@ pub fn period<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error>
     input.deserialize_str(Text("a duration of at least 1s, such as 90s, 15m or 30d", at_least_a_second))
 }
 
+/// A bare number would be minutes, as in every other duration, but whoever writes an age of 30 means days.
+pub fn age<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    input.deserialize_str(Text("an age with its unit, such as 30d for 30 days or 12h for 12 hours", |text| {
+        at_least_a_second(text).filter(|_| text.trim().parse::<u64>().is_err())
+    }))
+}
+
 pub fn period_or_off<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
     input.deserialize_str(Text("`off`, or a duration of at least 1s, such as 90s, 15m or 2h", |text| match text {
         "off" => Some(None),

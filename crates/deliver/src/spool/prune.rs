@@ -1,6 +1,7 @@
 //! Keeps the spool within its age and size.
 
 use super::{Entry, entries};
+use crate::syslog;
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -18,31 +19,58 @@ impl Entry {
     }
 }
 
-/// Removes what is too old, and then the oldest entries of whichever user takes the most room.
+/// An entry that has not expired.
+struct Kept {
+    entry: Entry,
+    bytes: u64,
+    changed: Time,
+}
+
+/// Removes delivered entries that are too old, and then as many as the size requires. An undelivered entry may be the
+/// only copy of a report, so it goes only when the undelivered ones alone are over the size.
 pub fn prune(spool: &Path, limits: &SpoolSettings) -> io::Result<()> {
-    type Share = (u64, Vec<(Time, u64, Entry)>);
     let now = Time::now();
-    let mut by_user: HashMap<PathBuf, Share> = HashMap::new();
+    let (mut delivered, mut undelivered) = (Vec::new(), Vec::new());
     for entry in entries(spool)? {
-        match entry.weigh() {
-            Some((_, changed)) if now.since(changed) > limits.max_age => entry.remove(),
-            Some((bytes, changed)) => {
-                let (total, kept) = by_user.entry(entry.0.parent().unwrap_or(spool).to_owned()).or_default();
-                *total += bytes;
-                kept.push((changed, bytes, entry));
-            }
-            None => {}
+        let Some((bytes, changed)) = entry.weigh() else { continue };
+        if entry.is_pending() {
+            undelivered.push(Kept { entry, bytes, changed });
+        } else if now.since(changed) > limits.max_age {
+            entry.remove();
+        } else {
+            delivered.push(Kept { entry, bytes, changed });
         }
     }
-    let mut users: Vec<_> = by_user.into_values().collect();
-    users.iter_mut().for_each(|(_, kept)| kept.sort_by_key(|(changed, ..)| std::cmp::Reverse(*changed)));
-    while users.iter().map(|(total, _)| total).sum::<u64>() > limits.max_size {
-        let Some((total, kept)) = users.iter_mut().max_by_key(|(total, _)| *total) else { break };
-        let Some((_, bytes, oldest)) = kept.pop() else { break };
-        oldest.remove();
-        *total -= bytes;
+    let undelivered_bytes: u64 = undelivered.iter().map(|kept| kept.bytes).sum();
+    for entry in excess(delivered, limits.max_size.saturating_sub(undelivered_bytes)) {
+        entry.remove();
+    }
+    for entry in excess(undelivered, limits.max_size) {
+        let job = entry.record().map(|record| record.job).unwrap_or_default();
+        let why = format!("undelivered reports alone exceed spool.max_size: {}", entry.path().display());
+        syslog::error(job, "an undelivered report is removed", why);
+        entry.remove();
     }
     Ok(())
+}
+
+/// What has to go for the rest to fit in `room`: each time, the oldest entry of the user who takes the most.
+fn excess(mut all: Vec<Kept>, room: u64) -> Vec<Entry> {
+    all.sort_by_key(|kept| std::cmp::Reverse(kept.changed));
+    let mut by_user: HashMap<Option<PathBuf>, (u64, Vec<Kept>)> = HashMap::new();
+    for kept in all {
+        let (total, newest_first) = by_user.entry(kept.entry.0.parent().map(Path::to_owned)).or_default();
+        *total += kept.bytes;
+        newest_first.push(kept);
+    }
+    let mut excess = Vec::new();
+    while by_user.values().map(|(total, _)| total).sum::<u64>() > room {
+        let Some((total, newest_first)) = by_user.values_mut().max_by_key(|(total, _)| *total) else { break };
+        let Some(oldest) = newest_first.pop() else { break };
+        *total -= oldest.bytes;
+        excess.push(oldest.entry);
+    }
+    excess
 }
 
 #[cfg(test)]
@@ -87,5 +115,23 @@ mod tests {
         add(spool.path(), 1000, 2, 60);
         prune(spool.path(), &SpoolSettings { max_age: Duration::from_secs(3600), ..SpoolSettings::default() }).unwrap();
         assert_eq!(jobs(spool.path()), [2]);
+    }
+
+    #[test]
+    fn undelivered_entries_outlast_any_age_and_every_delivered_one() {
+        let spool = tempfile::tempdir().unwrap();
+        let undelivered = [(1, 9000), (2, 8000)].map(|(job, age_s)| {
+            let entry = add(spool.path(), 1000, job, 0);
+            entry.set_pending(&()).unwrap();
+            let changed = SystemTime::now() - Duration::from_secs(age_s);
+            fs::File::open(entry.path()).unwrap().set_modified(changed).unwrap();
+            entry.weigh().unwrap().0
+        });
+        add(spool.path(), 2000, 3, 60);
+        let both = undelivered.iter().sum();
+        for (max_size, left) in [(u64::MAX, &[1, 2, 3][..]), (both, &[1, 2]), (both - 1, &[2])] {
+            prune(spool.path(), &SpoolSettings { max_size, max_age: Duration::from_secs(3600) }).unwrap();
+            assert_eq!(jobs(spool.path()), left);
+        }
     }
 }
