@@ -9,13 +9,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use whyhung_wire::{BATCH_STEP, Packet, kind};
 
 /// The restart count is among them for a node that ran no prolog, since Slurm 22.05 tells a plugin 0.
-const VARIABLES: [&CStr; 6] = [
+const VARIABLES: [&CStr; 7] = [
     c"SLURM_JOB_NAME",
     c"SLURM_JOB_PARTITION",
     c"SLURM_SUBMIT_DIR",
     c"SLURM_OPEN_MODE",
     c"SLURM_PTY_PORT",
     c"SLURM_RESTART_COUNT",
+    c"SLURM_UMASK",
 ];
 
 static RUNNING_TASKS: AtomicU32 = AtomicU32::new(0);

@@ -13,6 +13,6 @@ pub fn main() -> anyhow::Result<ExitCode> {
         Ok(()) => println!("job {}: delivered to {}", plain(&record.job), plain(&directory.to_string_lossy())),
         Err(why) => println!("job {}: still waiting: {}", plain(&record.job), plain(&why)),
     };
-    whyhung_slurm::flush(&Settings::load()?.spool, tell).context("cannot read the spool")?;
+    whyhung_slurm::flush(&Settings::load()?, tell).context("cannot read the spool")?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,18 +1,20 @@
 //! `whyhung run`.
 
-use crate::publish::{publish, report_directory};
+use crate::publish::{Published, publish, report_directory};
 use std::ffi::OsString;
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
-use whyhung_deliver::job_output::verdict_line;
+use whyhung_capture::tree;
+use whyhung_deliver::job_output::{await_no_writer, verdict_line};
 use whyhung_deliver::report_directory::TEXT;
+use whyhung_deliver::syslog;
 use whyhung_report::{Format, render};
 use whyhung_settings::{Settings, parse_duration};
-use whyhung_snapshot::Snapshot;
 use whyhung_snapshot::text::plain;
-use whyhung_supervise::{Error, MemoryCgroup, Observer, Options, supervise};
+use whyhung_snapshot::{Ending, Snapshot};
+use whyhung_supervise::{Error, MemoryCgroup, Observer, Options, Outcome, supervise};
 
 /// Runs a command, and says why it hung if it times out or is sent SIGTERM
 ///
@@ -35,6 +37,8 @@ pub struct Args {
 
 struct Reporter {
     directory: PathBuf,
+    /// The latest report. We share our error output with the command, so it is told only when that is over.
+    published: Option<Published>,
 }
 
 impl Observer for Reporter {
@@ -45,10 +49,25 @@ impl Observer for Reporter {
             }
             None => render(report, Format::Text, false),
         });
+        self.published = Some(published);
+    }
+}
+
+/// Prints the verdict if the command has ended badly. Otherwise syslog says where the report is.
+fn tell(published: &Published, outcome: Outcome, settings: &Settings) {
+    let pid = std::process::id();
+    let withheld = if !settings.output_line {
+        "output_line is false"
+    } else if !outcome.timed_out && outcome.ending == Ending::Exit(0) {
+        "the command succeeded"
+    } else if !std::io::stderr().is_terminal() && !await_no_writer(|| tree::job_of(pid)) {
+        "a process of the command lives on, and may still write"
+    } else {
         let problems: String =
             published.problems.iter().map(|problem| format!("whyhung: {}\n", plain(problem))).collect();
-        say(&(problems + &published.text));
-    }
+        return say(&(problems + &published.text));
+    };
+    syslog::no_line(pid, withheld, published.directory.as_deref());
 }
 
 /// From a worker, since our error output may be the full pipe or the dead mount that the job hangs on.
@@ -73,9 +92,14 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     };
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
-    let mut reporter = Reporter { directory: report_directory(args.out, std::process::id()) };
+    let mut reporter = Reporter { directory: report_directory(args.out, std::process::id()), published: None };
     match supervise(command, &options, &mut reporter) {
-        Ok(outcome) => outcome.exit(),
+        Ok(outcome) => {
+            if let Some(published) = &reporter.published {
+                tell(published, outcome, &settings);
+            }
+            outcome.exit()
+        }
         Err(error) => {
             eprintln!("whyhung: {}", plain(&error.to_string()));
             // As a shell and `timeout` have them.

@@ -194,3 +194,33 @@ fn a_large_cluster_gets_twenty_reports_of_a_class_and_a_line_for_the_rest() {
     assert_eq!(pool.read("whyhung-1-mutex-deadlock.txt").lines().count(), 24);
     assert_eq!(pool.our_files().len(), 21);
 }
+
+#[test]
+fn the_error_file_gets_the_line_only_after_a_bad_end_and_an_older_report_is_kept_apart() {
+    needs_root!();
+    let (pool, abba) = (Pool::start(&Setup { conf: ROOMY, ..Setup::default() }), program("abba"));
+    let script = format!("printf 1, >&2; {abba} & flock /run/lab/submit/go true; kill $!; echo 42 >&2; exit $1");
+    pool.program("recovers", &format!("#!/bin/sh\n{script}"));
+    pool.as_user("touch go; flock go sh -c 'touch held; until [ -e release ]; do sleep 0.1; done' >/dev/null 2>&1 &");
+    wait_until("the lock", 30, || pool.home().join("held").exists());
+    pool.as_user("mkdir -m 700 whyhung-{1,4}.0; for dir in whyhung-*; do echo older >$dir/report.txt; done");
+    pool.as_user("touch -d 2020-06-01 whyhung-*/*");
+    let lines = |status| ["should_transfer_files = NO", "+WhyhungStall = 2", status];
+    let [completes, fails] = ["arguments = 0", "arguments = 1"].map(|status| pool.submit("recovers", &lines(status)));
+    let sharers = pool.submit_many(2, "recovers", &[&lines("arguments = 1")[..], &["error = all.err"]].concat());
+    let remote = pool.submit(&abba, &[PROXY, "+WhyhungStall = 2"]);
+    let nested = pool.submit(&abba, &[PROXY, "+WhyhungStall = 2", "+WhyhungDir = \"logs/hangs\""]);
+    for job in [&completes, &fails, &sharers[0], &sharers[1], &remote] {
+        wait_until("a verdict", 100, || pool.read(&format!("whyhung-{job}/report.txt")).contains("mutex-deadlock"));
+    }
+    pool.as_user("touch release");
+    for job in [&completes, &fails, &sharers[0], &sharers[1]] {
+        assert_eq!(pool.await_end(job)["JobStatus"], COMPLETED);
+    }
+    assert_eq!(pool.read(&format!("{completes}.err")), "1,42\n");
+    assert!(pool.read(&format!("{fails}.err")).starts_with("1,42\nwhyhung: mutex-deadlock"));
+    assert!(!pool.read("all.err").contains("whyhung"));
+    assert_eq!(pool.as_user("cat whyhung-{1,4}.0/before-*/report.txt"), "older\nolder\n");
+    wait_until("the nested report", 100, || pool.home().join(format!("logs/hangs/whyhung-{nested}")).exists());
+    assert_eq!(pool.as_user("stat -c %a logs logs/hangs logs/hangs/*"), "755\n755\n700\n");
+}

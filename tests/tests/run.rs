@@ -152,3 +152,32 @@ fn a_report_that_cannot_be_written_goes_to_a_temporary_directory() {
     assert!(said.contains("cannot write /proc/report") && said.contains(spare.to_str().unwrap()), "{said}");
     assert_eq!(snapshot_in(&spare).processes.len(), 1);
 }
+
+#[test]
+fn our_line_follows_the_commands_last_words_and_only_if_it_fails() {
+    let directory = scratch();
+    for (ending, has_line) in [("kill $!; exit 1", true), ("kill $!; exit 0", false), ("exit 1", false)] {
+        let script = format!("trap 'sleep 1; echo 42 >&2; {ending}' TERM; printf 1, >&2; $ABBA & wait");
+        let output = directory.path().join("output");
+        let mut command = run(directory.path(), &[], &script);
+        let mut job = Job::start(command.stderr(std::fs::File::create(&output).unwrap()));
+        signal(job.pid(), Signal::SIGTERM);
+        job.child.wait().unwrap();
+        let output = std::fs::read_to_string(output).unwrap();
+        let rest = output.strip_prefix("1,42\n").unwrap_or_else(|| panic!("{ending}: {output}"));
+        assert!(
+            if has_line { rest.starts_with("whyhung: mutex-deadlock") } else { rest.is_empty() },
+            "{ending}: {rest}"
+        );
+        assert!(directory.path().join(format!("whyhung-{}/report.txt", job.pid())).exists());
+    }
+}
+
+#[test]
+fn the_directories_above_the_report_follow_the_umask() {
+    let run = format!("{} run --timeout 1s --out a/b/report sleep 600 2>/dev/null", whyhung_path().display());
+    assert_eq!(
+        shell(scratch().path(), &format!("umask 002; {run}; stat -c %a a a/b a/b/report")).trim(),
+        "775\n775\n700"
+    );
+}

@@ -50,16 +50,22 @@ fn a_timeout_is_requeued_only_when_every_rule_allows_it() {
     tasks.iter().for_each(|task| cluster.await_ready(task, 1));
     // This one has the array's own id.
     assert_eq!(cluster.field(&tasks[1], "JobId"), array);
+    let script = format!("echo ready; ((SLURM_ARRAY_TASK_ID == 2)) || exec {abba} >/dev/null; sleep 600");
+    let sharers = cluster.submit("-t10 --whyhung-requeue --array=1-2 -o slurm-%A.out", &script);
+    let sharer = format!("{sharers}_1");
+    cluster.await_output(&sharers, "ready");
     let dependents =
         ["afterany", "afternotok"].map(|kind| cluster.submit(&format!("--dependency={kind}:{asked}"), "true"));
 
     cluster.as_user(&format!("scancel {cancelled}"));
-    cluster.time_out(&[&asked, &appends, &silent, &forbidden, &working, &unmovable, &tasks[1]]);
+    cluster.time_out(&[&asked, &appends, &silent, &forbidden, &working, &unmovable, &tasks[1], &sharer]);
     assert_not_requeued(&cluster, &cancelled, &cancelled, "only a job that timed out");
     assert_not_requeued(&cluster, &silent, &silent, "did not ask");
     assert_not_requeued(&cluster, &forbidden, &forbidden, "--no-requeue");
     assert_not_requeued(&cluster, &working, &working, "more time");
     assert_not_requeued(&cluster, &unmovable, &unmovable, "cannot be renamed");
+    assert_not_requeued(&cluster, &sharer, &format!("{sharers}/task-1"), &format!("job {sharers}_2 shares"));
+    assert!(cluster.output(&sharers).contains("ready"));
     for job in [&asked, &appends, &tasks[1]] {
         assert_eq!((cluster.await_end(job), cluster.field(job, "Reason")), ("PENDING".into(), "BeginTime".into()));
     }
@@ -83,7 +89,11 @@ fn a_timeout_is_requeued_only_when_every_rule_allows_it() {
             "{first_run}"
         );
     }
-    cluster.time_out(&[&asked, &tasks[1]]);
+    assert!(cluster.home().join(format!("slurm-{0}.out.{0}-r0", tasks[1])).exists());
+    // A report from years ago is an older job's, and says nothing about this one's last run.
+    cluster.as_user(&format!(r#"sed -i 's/^taken: "..../taken: "2020/' whyhung-{appends}/report.yaml"#));
+    cluster.time_out(&[&asked, &tasks[1], &appends]);
+    assert!(requeue_of(&cluster, &format!("{appends}-r1")).ends_with("/ requeued"));
     assert_not_requeued(&cluster, &asked, &format!("{asked}-r1"), "same place");
     assert_not_requeued(&cluster, &tasks[1], &format!("{array}/task-2-r1"), "same place");
 }
@@ -91,7 +101,7 @@ fn a_timeout_is_requeued_only_when_every_rule_allows_it() {
 #[test]
 fn the_sites_mode_and_cap_apply() {
     needs_root!();
-    let cluster = Cluster::start(&Setup::default());
+    let cluster = Cluster::start(&Setup { conf: "JobFileAppend=1", ..Setup::default() });
     let jobs = [("mode: auto", ""), ("mode: advise", "--whyhung-requeue"), ("max_attempts: 0", "--whyhung-requeue")]
         .map(|(setting, option)| {
             cluster.set(&format!("{DEADLOCKS_QUALIFY}  {setting}\n"));
@@ -105,6 +115,8 @@ fn the_sites_mode_and_cap_apply() {
     cluster.kill_watcher(&partial, "node2");
     cluster.time_out(&[&jobs[0], &jobs[1], &jobs[2], &repeats, &partial]);
     assert_eq!(cluster.await_end(&jobs[0]), "PENDING");
+    // At this site a rerun empties no file, so none is renamed.
+    cluster.await_output(&jobs[0], "The job was requeued. ");
     assert_not_requeued(&cluster, &jobs[1], &jobs[1], "only advises");
     assert_not_requeued(&cluster, &jobs[2], &jobs[2], "0 reruns");
     assert_not_requeued(&cluster, &repeats, &repeats, "same place");
@@ -161,12 +173,13 @@ fn early_detection_reports_a_spinning_mpi_job_and_leaves_healthy_ones_alone() {
         (&report["verdict"]["confidence"], &report["verdict"]["ranks"]),
         (&"high".into(), &serde_json::json!([1]))
     );
-    cluster.await_output(&hung, "whyhung: collective-mismatch");
+    cluster.await_syslog(&["event=report", &format!("job={hung} "), "class=collective-mismatch"]);
     assert_eq!(cluster.field(&hung, "JobState"), "RUNNING");
     for job in &healthy {
         assert_eq!(cluster.await_end(job), "COMPLETED");
         assert!(!cluster.has_report(job) && !cluster.output(job).contains("whyhung"));
     }
+    assert!(!cluster.output(&hung).contains("whyhung"));
 }
 
 #[test]

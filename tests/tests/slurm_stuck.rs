@@ -70,6 +70,7 @@ fn an_unkillable_job_drains_its_node_with_a_reason_that_names_the_mount() {
     wait_until("both reasons", 30, || {
         drain_reason(&cluster, "node2").starts_with(&format!("new DIMM on Friday; Kill task failed: job {other}: "))
     });
+    cluster.await_output(&job, "whyhung: ");
     assert_eq!(cluster.output(&job).matches("whyhung: ").count(), 1);
 
     cluster.as_root("kill -STOP $(cat $LAB_DIR/state/slurmctld.pid)");
@@ -207,7 +208,7 @@ fn a_survivor_that_shows_no_cause_leaves_the_verdict_as_it_was() {
     let job = cluster.run_until_ready("-w node1", &script);
     cluster.as_user(&format!("scancel {job}.0"));
     cluster.await_output(&job, "survived");
-    cluster.await_output(&job, "whyhung: mutex-deadlock");
+    cluster.await_syslog(&["trigger=step-kill", "class=mutex-deadlock"]);
     let files = || cluster.as_user(&format!("sha256sum whyhung-{job}/*; ls -A whyhung-{job}"));
     let before = files();
 
@@ -220,6 +221,7 @@ fn a_survivor_that_shows_no_cause_leaves_the_verdict_as_it_was() {
     cluster.await_clean();
     assert_eq!(files(), before);
     assert_eq!(cluster.output(&job).matches("whyhung: ").count(), 1, "{}", cluster.output(&job));
+    assert!(cluster.output(&job).contains("whyhung: mutex-deadlock"));
 }
 
 #[test]

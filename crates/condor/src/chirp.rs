@@ -65,8 +65,17 @@ impl Chirp {
 
     /// The type and permissions of `path` itself, not of what it links to.
     pub fn mode(&mut self, path: &str) -> io::Result<u32> {
+        self.status_field(path, 2)
+    }
+
+    /// When `path` was last written, in seconds since 1970.
+    pub fn modified(&mut self, path: &str) -> io::Result<u32> {
+        self.status_field(path, 11)
+    }
+
+    fn status_field(&mut self, path: &str, index: usize) -> io::Result<u32> {
         self.request(&["lstat", path])?;
-        self.line()?.split(' ').nth(2).unwrap_or_default().parse().map_err(io::Error::other)
+        self.line()?.split_whitespace().nth(index).unwrap_or_default().parse().map_err(io::Error::other)
     }
 
     /// Writes `data` to a file that only its owner can read. `flags` are Chirp's letters.

@@ -35,10 +35,12 @@ pub struct State {
     pub said: Said,
     /// The last look at a quiet job found what seemed a hang.
     pub suspected: bool,
+    /// What the job's error file gets if the job ends badly.
+    pub line: Option<String>,
 }
 
-/// `announce` gets the new state before anything is sent, since sending may never end.
-pub fn deliver(job: &Job, mut snapshot: Snapshot, state: &State, may_end: bool, announce: impl FnOnce(State)) {
+/// `announce` gets the new state before anything is sent, since sending may never end, and again with the line.
+pub fn deliver(job: &Job, mut snapshot: Snapshot, state: &State, may_end: bool, announce: impl Fn(State)) {
     job.describe(&mut snapshot);
     let mut report = report_directory::build([Ok(snapshot.clone())]);
     let is_late = job.deadline().is_some_and(|deadline| SystemTime::now() + CLOCK_SLACK >= deadline);
@@ -47,7 +49,7 @@ pub fn deliver(job: &Job, mut snapshot: Snapshot, state: &State, may_end: bool, 
         Trigger::Stall => match stall::judge(&report, state.suspected) {
             Finding::Hung { certain: true } if may_end && job.has_policy() => Said::Hold,
             Finding::Hung { .. } if state.said != Said::Final(signature.clone()) => Said::Final(signature),
-            finding => return announce(State { suspected: finding == Finding::LookAgain, said: state.said.clone() }),
+            finding => return announce(State { suspected: finding == Finding::LookAgain, ..state.clone() }),
         },
         // A large cluster's index cannot be taken back, so there it takes a hang.
         Trigger::Deadline if home::is_in_large_cluster(job) && !report.verdict.class.is_hang() => return,
@@ -57,7 +59,7 @@ pub fn deliver(job: &Job, mut snapshot: Snapshot, state: &State, may_end: bool, 
     let is_kept = snapshot.trigger != Trigger::Signal || is_late || !report.verdict.clears_job();
     let is_new = state.said == Said::Nothing;
     if is_kept {
-        announce(State { said: said.clone(), suspected: false });
+        announce(State { said: said.clone(), suspected: false, line: state.line.clone() });
     }
     let mut chirp = Chirp::connect().inspect_err(|why| log_error(job, "the starter cannot be reached", why)).ok();
     if snapshot.trigger == Trigger::Signal {
@@ -85,9 +87,18 @@ pub fn deliver(job: &Job, mut snapshot: Snapshot, state: &State, may_end: bool, 
         syslog::report(&Record { on_node: Some((&report.verdict).into()), ..Record::of(&snapshot) }, &report, None);
     }
     let place = match Home::of(job, chirp.as_mut()) {
-        Some(mut home) => bring_home(job, &mut home, &snapshot, &report, is_new, said != Said::Provisional)
-            .inspect_err(|why| log_error(job, "the report cannot be written", why))
-            .unwrap_or_else(|why| format!("none: cannot write {}: {why}", home::directory(job))),
+        Some(mut home) => match bring_home(job, &mut home, &snapshot, &report, is_new) {
+            Ok(path) => {
+                if said != Said::Provisional {
+                    announce(State { said: said.clone(), suspected: false, line: home.announce(&report, &path) });
+                }
+                path
+            }
+            Err(why) => {
+                log_error(job, "the report cannot be written", &why);
+                format!("none: cannot write {}: {why}", home::directory(job))
+            }
+        },
         None => "none: add `+WantIOProxy = true` to the submit file to get one".into(),
     };
     send(&mut chirp, attributes::report(&place));
@@ -142,16 +153,11 @@ fn bring_home(
     snapshot: &Snapshot,
     report: &Report,
     is_new: bool,
-    is_final: bool,
 ) -> io::Result<String> {
-    let path = match home.index(job, report, is_new)? {
-        Some(index) => index,
-        None => home.publish(job, snapshot, report).map(|()| format!("{}/{TEXT}", home::directory(job)))?,
-    };
-    if is_final {
-        home.announce(job, report, &path);
+    match home.index(job, report, is_new)? {
+        Some(index) => Ok(index),
+        None => home.publish(job, snapshot, report).map(|()| format!("{}/{TEXT}", home::directory(job))),
     }
-    Ok(path)
 }
 
 /// The job got past its deadline's look, so it leaves nothing.

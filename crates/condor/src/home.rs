@@ -3,13 +3,14 @@
 use crate::chirp::Chirp;
 use crate::job::Job;
 use nix::libc::{S_IFDIR, S_IFMT};
+use nix::sys::stat::{Mode, umask};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use whyhung_deliver::report_directory::{NAMES, PACK, files, restart_suffix};
-use whyhung_deliver::{PrivateDir, array, job_output, write_whole};
+use whyhung_deliver::{PrivateDir, array, job_output, older_job, syslog, write_whole};
 use whyhung_report::Report;
-use whyhung_snapshot::{Snapshot, store};
+use whyhung_snapshot::{Snapshot, Time, store};
 
 /// A cluster of more jobs than this is treated as Slurm's arrays are, since inodes are scarce.
 const LARGE_CLUSTER: u64 = 100;
@@ -48,6 +49,7 @@ impl<'a> Home<'a> {
         self.make_parent(job);
         let (id, verdict) = (job.id(), &report.verdict);
         let path = beside(job, &format!("whyhung-{}-{}.txt", job.cluster(), verdict.class));
+        self.set_aside_older_index(job, &path)?;
         let line = if is_new { array::line(&id, verdict) } else { String::new() };
         let head = match self {
             Self::Remote(chirp) => {
@@ -62,25 +64,93 @@ impl<'a> Home<'a> {
     /// A failure shows when the directory is used.
     fn make_parent(&mut self, job: &Job) {
         match (self, job.ad.text("WhyhungDir")) {
-            (Self::Remote(chirp), Some(parent)) => drop(chirp.request(&["mkdir", &parent, &0o700.to_string()])),
+            (Self::Remote(chirp), Some(parent)) => {
+                // The wrapper has the job's umask, which can be read only by setting it.
+                let mask = umask(Mode::empty());
+                umask(mask);
+                let mode = (0o777 & !mask.bits()).to_string();
+                let mut path = PathBuf::new();
+                for part in Path::new(&parent) {
+                    path.push(part);
+                    let _ = chirp.request(&["mkdir", &path.to_string_lossy(), &mode]);
+                }
+            }
             (Self::Shared(iwd), Some(parent)) => drop(fs::create_dir_all(iwd.join(parent))),
             (_, None) => {}
+        }
+    }
+
+    /// Whether `path` was last written before the job was submitted, and so by an older job with its id.
+    fn is_older(&mut self, job: &Job, path: &str) -> bool {
+        let modified = match self {
+            Self::Remote(chirp) => chirp.modified(path).map(|seconds| Time(i64::from(seconds) * 1000)),
+            Self::Shared(iwd) => fs::symlink_metadata(iwd.join(path)).and_then(|file| file.modified()).map(Time::from),
+        };
+        modified.is_ok_and(|modified| older_job::is_older_file(modified, job.submitted()))
+    }
+
+    fn set_aside_older_index(&mut self, job: &Job, path: &str) -> io::Result<()> {
+        if !self.is_older(job, path) {
+            return Ok(());
+        }
+        let aside = format!("{path}.{}", older_job::directory_name(job.submitted()));
+        let renamed = match self {
+            Self::Remote(chirp) => chirp.request(&["rename", path, &aside]).map(drop),
+            Self::Shared(iwd) => fs::rename(iwd.join(path), iwd.join(&aside)),
+        };
+        match renamed {
+            // Another job of the cluster was quicker.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            renamed => renamed.map(|()| syslog::set_aside(&job.id(), aside.as_ref())),
+        }
+    }
+
+    /// Moves the report of an older job with this id to a subdirectory.
+    fn set_aside_older_report(&mut self, job: &Job) -> io::Result<()> {
+        let directory = directory(job);
+        if let Self::Shared(iwd) = self {
+            return older_job::set_aside(&PrivateDir::open(&iwd.join(directory))?, &job.id(), job.submitted());
+        }
+        let older: Vec<_> =
+            NAMES.into_iter().filter(|name| self.is_older(job, &format!("{directory}/{name}"))).collect();
+        if let Self::Remote(chirp) = self
+            && !older.is_empty()
+        {
+            let aside = format!("{directory}/{}", older_job::directory_name(job.submitted()));
+            let _ = chirp.request(&["mkdir", &aside, &0o700.to_string()]);
+            for name in older {
+                chirp.request(&["rename", &format!("{directory}/{name}"), &format!("{aside}/{name}")])?;
+            }
+            syslog::set_aside(&job.id(), aside.as_ref());
+        }
+        Ok(())
+    }
+
+    /// Makes the report's directory, unless it is there and is ours.
+    fn make_directory(&mut self, directory: &str) -> io::Result<()> {
+        match self {
+            Self::Remote(chirp) => {
+                // On a directory that exists, a closed one that lets us in is ours.
+                if let Err(error) = chirp.request(&["mkdir", directory, &0o700.to_string()])
+                    && chirp.mode(directory).map_err(|_| error)? & (S_IFMT | 0o077) != S_IFDIR
+                {
+                    return Err(io::Error::new(ErrorKind::AlreadyExists, "something else has that name"));
+                }
+                Ok(())
+            }
+            Self::Shared(iwd) => PrivateDir::create(&iwd.join(directory)).map(drop),
         }
     }
 
     pub fn publish(&mut self, job: &Job, snapshot: &Snapshot, report: &Report) -> io::Result<()> {
         self.make_parent(job);
         let directory = directory(job);
+        self.make_directory(&directory)?;
+        self.set_aside_older_report(job)?;
         let texts = files(report).map(|(name, text)| (name, text.into_bytes()));
         let mut all = [(PACK, store::encode(snapshot)?)].into_iter().chain(texts);
         match self {
             Self::Remote(chirp) => {
-                // On a directory that exists, a closed one that lets us in is ours.
-                if let Err(error) = chirp.request(&["mkdir", &directory, &0o700.to_string()])
-                    && chirp.mode(&directory).map_err(|_| error)? & (S_IFMT | 0o077) != S_IFDIR
-                {
-                    return Err(io::Error::new(ErrorKind::AlreadyExists, "something else has that name"));
-                }
                 let part = format!("{directory}/.part");
                 all.try_for_each(|(name, bytes)| {
                     let written = chirp.write(&part, "wct", &bytes);
@@ -89,7 +159,7 @@ impl<'a> Home<'a> {
                 .inspect_err(|_| drop(chirp.request(&["unlink", &part])))
             }
             Self::Shared(iwd) => {
-                let directory = PrivateDir::create(&iwd.join(directory))?;
+                let directory = PrivateDir::open(&iwd.join(directory))?;
                 all.try_for_each(|(name, bytes)| write_whole(&directory.join(name), |file| file.write_all(&bytes)))
             }
         }
@@ -97,6 +167,9 @@ impl<'a> Home<'a> {
 
     /// Removes the files that `publish` writes, and the directory if that empties it.
     pub fn remove(&mut self, job: &Job) {
+        if self.set_aside_older_report(job).is_err() {
+            return;
+        }
         let directory = directory(job);
         let names = NAMES.map(|name| format!("{directory}/{name}"));
         match self {
@@ -112,15 +185,15 @@ impl<'a> Home<'a> {
     }
 
     /// HTCondor brings home no error output of a job that it ends, so without a shared filesystem the job's log
-    /// gets the line. An entry there is cut at 128 bytes.
-    pub fn announce(&mut self, job: &Job, report: &Report, path: &str) {
+    /// gets the line, cut at 128 bytes. With one, the line is returned, for the error file once the job is over.
+    pub fn announce(&mut self, report: &Report, path: &str) -> Option<String> {
         match self {
             Self::Remote(chirp) => {
-                drop(chirp.request(&["ulog", &format!("whyhung: {}. Report: {path}", report.verdict.class)]))
+                let _ = chirp.request(&["ulog", &format!("whyhung: {}. Report: {path}", report.verdict.class)]);
+                None
             }
             Self::Shared(iwd) => {
-                let line = job_output::verdict_line(report, &format!("Report: {}", iwd.join(path).display()));
-                let _ = job.ad.text("Err").map(|output| job_output::append_line(&iwd.join(output), &line));
+                Some(job_output::verdict_line(report, &format!("Report: {}", iwd.join(path).display())))
             }
         }
     }

@@ -4,7 +4,7 @@ use crate::ad::Ad;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use whyhung_settings::{Settings, Stall, parse_duration};
-use whyhung_snapshot::{Scheduler, Snapshot};
+use whyhung_snapshot::{Scheduler, Snapshot, Time};
 use whyhung_supervise::Signal;
 
 /// HTCondor's default, for a machine whose own is an expression.
@@ -29,6 +29,10 @@ impl Job {
     /// How many runs came before this one, for whatever reason.
     pub fn restart(&self) -> u32 {
         self.ad.number("NumJobStarts").unwrap_or(0) as u32
+    }
+
+    pub fn submitted(&self) -> Time {
+        Time(self.ad.number("QDate").map_or(0, |seconds| (seconds as i64).saturating_mul(1000)))
     }
 
     /// Names this run in a request. Unlike `NumShadowStarts`, it stays the same when the schedd restarts.

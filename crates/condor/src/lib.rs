@@ -11,6 +11,7 @@ mod delivery;
 pub mod doctor;
 mod home;
 mod job;
+mod output_line;
 mod watch;
 mod wrapper;
 

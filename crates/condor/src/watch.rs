@@ -2,10 +2,11 @@
 
 use crate::delivery::{self, Said, State};
 use crate::job::Job;
+use crate::output_line;
 use std::time::{Duration, Instant};
 use whyhung_requeue::stall::{Backoff, OBSERVATION};
 use whyhung_settings::Stall;
-use whyhung_snapshot::{Snapshot, Tick, Trigger};
+use whyhung_snapshot::{Ending, Snapshot, Tick, Trigger};
 use whyhung_supervise::Observer;
 use whyhung_worker::{Error, Options, Worker};
 
@@ -60,7 +61,7 @@ impl<'a> Watch<'a> {
     }
 
     /// Call it when the job has ended. A job that is being vacated still needs time to send its files.
-    pub fn finish(mut self) {
+    pub fn finish(mut self, ending: Ending) {
         let (job, limit) = (self.job, DELIVERY_LIMIT.min(self.job.vacate_time() / 2));
         let deadline = Instant::now() + limit;
         self.hear(deadline);
@@ -71,6 +72,15 @@ impl<'a> Watch<'a> {
             Said::Nothing | Said::Final(_) => {}
         }
         self.hear(deadline);
+        // A job that HTCondor has ended is not complete, whatever its exit status.
+        let ended_badly = self.was_signalled || !output_line::ended_well(job, ending);
+        if let Some(line) = self.state.line.take().filter(|_| ended_badly && job.settings.output_line) {
+            let wrapper = std::process::id();
+            let left = deadline.saturating_duration_since(Instant::now());
+            if let Err(why) = whyhung_worker::run(Options::default(), left, || output_line::add(job, wrapper, &line)) {
+                delivery::log_error(job, "the job's output lacks our line", why);
+            }
+        }
         if self.delivery.is_some() {
             delivery::log_error(job, "the delivery was given up", format!("it took over {limit:?}"));
         }
@@ -100,9 +110,7 @@ impl Observer for Watch<'_> {
                     self.start(|_, _| drop(delivery::set_hold(job, None)));
                     self.state.said = Said::Final(String::new());
                 }
-                // Our own line may be what was written.
-                Said::Final(_) => {}
-                Said::Nothing | Said::Provisional => self.backoff = Backoff::reset(),
+                Said::Nothing | Said::Provisional | Said::Final(_) => self.backoff = Backoff::reset(),
             }
         }
         let is_due = if self.state.suspected { now - self.last_look >= OBSERVATION } else { self.backoff.is_over() };

@@ -123,7 +123,7 @@ fn watch(job: &Job, words: &[OsString]) {
         if outcome.ending != Ending::Exit(0) && oom_kills() > kills_before {
             watch.snapshot(after_oom(job, outcome.ending, own_cgroup));
         }
-        watch.finish();
+        watch.finish(outcome.ending);
     }));
     outcome.exit()
 }

@@ -11,7 +11,7 @@ use whyhung_snapshot::text::plain;
 
 /// Past this many reports of one class, a task gets only its line.
 pub const REPORTS_PER_CLASS: usize = 20;
-const INDEX: &str = "tasks.txt";
+pub const INDEX: &str = "tasks.txt";
 
 /// Adds a task's verdict to the array's index, and says whether the task gets a report of its own.
 ///

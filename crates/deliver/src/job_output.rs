@@ -5,6 +5,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, Instant};
 use whyhung_report::{Report, Verdict};
 use whyhung_snapshot::text::plain;
 
@@ -22,7 +23,29 @@ pub fn verdict_line(report: &Report, place: &str) -> String {
     format!("whyhung: {class} ({confidence} confidence). {summary}{action} {place}")
 }
 
-/// Appends `line` on a line of its own.
+/// Whether the process can still begin a write. One that has been sent SIGKILL cannot, however long it lingers.
+pub fn can_write(pid: u32) -> bool {
+    let Ok(status) = procfs::process::Process::new(pid as i32).and_then(|process| process.status()) else {
+        return Path::new(&format!("/proc/{pid}")).exists();
+    };
+    let is_killed = status.shdpnd & (1 << (nix::libc::SIGKILL - 1)) != 0;
+    let is_zombie = status.state.starts_with('Z') && status.threads <= 1;
+    !is_killed && !is_zombie
+}
+
+/// Whether none of `processes` can write. Those that a signal is ending get a second.
+pub fn await_no_writer(processes: impl Fn() -> Vec<u32>) -> bool {
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while processes().into_iter().any(can_write) {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    true
+}
+
+/// Appends `line` on a line of its own. Call it only when nothing can write to the file any more.
 pub fn append_line(path: &Path, line: &str) -> io::Result<()> {
     let (mut file, length) = open(path, File::options().append(true))?;
     let mut last = *b"\n";

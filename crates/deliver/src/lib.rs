@@ -4,6 +4,7 @@
 
 pub mod array;
 pub mod job_output;
+pub mod older_job;
 mod private_dir;
 mod record;
 pub mod report_directory;

@@ -3,9 +3,9 @@
 //! Each node posts its snapshot there as a loose file. The node that merges packs them into one file, because
 //! inodes are scarce; a snapshot that comes later stays loose.
 
-use crate::{PrivateDir, write_whole};
+use crate::{PrivateDir, older_job, write_whole};
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use whyhung_report::{Format, Gap, Knowledge, Report, render};
 use whyhung_snapshot::{Snapshot, Time, store};
@@ -15,6 +15,9 @@ pub const TEXT: &str = "report.txt";
 pub const YAML: &str = "report.yaml";
 pub const HTML: &str = "report.html";
 pub const NAMES: [&str; 4] = [TEXT, YAML, HTML, PACK];
+/// It exists while a node merges. Unlike a lock, that works on every shared filesystem.
+pub const CLAIM: &str = ".merging";
+const MAX_REPORT_BYTES: u64 = 256 << 20;
 
 /// What a name ends with for a job's later runs.
 pub fn restart_suffix(restart: u32) -> String {
@@ -26,9 +29,20 @@ pub fn publish(dir: &Path, snapshots: &[Snapshot]) -> io::Result<Report> {
     let report = build(snapshots.iter().cloned().map(Ok));
     fs::create_dir_all(dir.parent().unwrap_or(dir))?;
     let dir = PrivateDir::create(dir)?;
+    if let Some(first) = snapshots.first()
+        && let Some(began) = job_start(first)
+    {
+        older_job::set_aside(&dir, first.job.id.as_deref().unwrap_or_default(), began)?;
+    }
     pack(&dir, snapshots)?;
     write_report(&dir, &report)?;
     Ok(report)
+}
+
+/// When the run that `snapshot` shows began.
+pub fn job_start(snapshot: &Snapshot) -> Option<Time> {
+    let elapsed_ms = i64::try_from(snapshot.job.elapsed_s?).ok()?.checked_mul(1000)?;
+    snapshot.taken?.0.checked_sub(elapsed_ms).map(Time)
 }
 
 /// Diagnoses what can be read, and lists the rest as gaps.
@@ -80,7 +94,7 @@ impl Loose {
         format!("{}@{}@{}{}", self.node, self.job, self.taken.0, store::SUFFIX)
     }
 
-    fn from_file_name(name: &str) -> Option<Self> {
+    pub(crate) fn from_file_name(name: &str) -> Option<Self> {
         let mut fields = name.strip_suffix(store::SUFFIX)?.rsplitn(3, '@');
         Some(Self {
             taken: Time(fields.next()?.parse().ok()?),
@@ -121,7 +135,9 @@ pub fn read(path: PathBuf) -> Box<dyn Iterator<Item = Result<Snapshot, store::Er
 
 /// The report that was last written to `dir`.
 pub fn stored_report(dir: &Path) -> Option<Report> {
-    serde_yaml::from_reader(File::open(dir.join(YAML)).ok()?).ok()
+    let yaml = io::read_to_string(File::open(dir.join(YAML)).ok()?.take(MAX_REPORT_BYTES)).ok()?;
+    whyhung_yaml::check(&yaml).ok()?;
+    serde_yaml::from_str(&yaml).ok()
 }
 
 #[cfg(test)]

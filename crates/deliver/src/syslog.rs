@@ -71,6 +71,16 @@ pub fn node_finding(record: &Record) {
     }
 }
 
+/// `place` now holds what an older job with this id had left.
+pub fn set_aside(job: &str, place: &Path) {
+    Line::new("set-aside").field("job", job).field("report", place.display()).notice();
+}
+
+/// The job has a verdict, but its output does not get our line.
+pub fn no_line(job: impl Display, why: &str, place: Option<&Path>) {
+    Line::new("no-line").field("job", job).field("why", why).optional("report", place.map(Path::display)).notice();
+}
+
 pub fn error(job: impl Display, what: &str, why: impl Display) {
     Line::new("error").field("job", job).field("what", what).field("why", why).warning();
 }

@@ -1,5 +1,6 @@
 //! The epilog and the unkillable-step program: what is left once Slurm has sent its signals.
 
+use crate::delivery::output_line;
 use crate::job::WatchedJob;
 use crate::look::{Case, Manner};
 use crate::review::{Cause, review};
@@ -15,6 +16,8 @@ use whyhung_snapshot::{Time, Trigger};
 /// come before dependent jobs see a failure.
 const REPORT_WAIT: Duration = Duration::from_secs(5);
 const REQUEUE_WAIT: Duration = Duration::from_secs(45);
+/// The same for our line, so that it is usually there when the job leaves the queue.
+const LINE_WAIT: Duration = Duration::from_secs(2);
 const SLOW_DEATH: Duration = Duration::from_secs(1);
 
 pub fn epilog(id: u32) -> io::Result<()> {
@@ -28,14 +31,27 @@ pub fn epilog(id: u32) -> io::Result<()> {
     let outcome = survived.map_or(Ok(()), |job| review_survivors(&runtime, job));
     if runtime.is_busy() {
         let settings = Settings::load().unwrap_or_default();
-        let may_requeue =
-            job.is_some_and(|job| job.has_batch && whyhung_requeue::allowed(&settings.requeue, job.wants_requeue));
+        let may_requeue = job
+            .as_ref()
+            .is_some_and(|job| job.has_batch && whyhung_requeue::allowed(&settings.requeue, job.wants_requeue));
         retry(Instant::now() + if may_requeue { REQUEUE_WAIT } else { REPORT_WAIT }, || {
             (!runtime.is_busy()).then_some(())
         });
     }
+    let line = job.filter(output_line::is_owed).map_or(Ok(()), |job| add_line(&runtime, &job));
     runtime.remove();
-    outcome
+    outcome.and(line)
+}
+
+fn add_line(runtime: &Runtime, job: &WatchedJob) -> io::Result<()> {
+    let busy = runtime.busy();
+    let keep: Vec<_> = busy.iter().map(AsRawFd::as_raw_fd).collect();
+    detached(&keep, || {
+        let _ = cgroups::leave_job();
+        output_line::add_when_over(job, busy);
+    })?;
+    retry(Instant::now() + LINE_WAIT, || (!runtime.is_busy()).then_some(()));
+    Ok(())
 }
 
 /// Slurm waits for this program before it drains the node, so all the work is left to detached processes.

@@ -27,6 +27,8 @@ pub struct JobState {
     pub may_requeue: bool,
     pub is_batch: bool,
     pub preempted: bool,
+    /// Slurm sets it anew at a requeue.
+    pub submitted: Option<Time>,
     pub ends: Option<Time>,
     /// When it was last suspended or resumed.
     pub paused: Option<Time>,
@@ -35,8 +37,6 @@ pub struct JobState {
     pub required_nodes: Vec<String>,
     pub excluded_nodes: Vec<String>,
     pub work_dir: String,
-    /// Slurm leaves some patterns, such as `%N`, as they are.
-    pub stderr: String,
 }
 
 impl JobState {
@@ -87,6 +87,7 @@ impl JobState {
             may_requeue: number("Requeue") == Some(1),
             is_batch: number("BatchFlag") != Some(0),
             preempted: number("PreemptTime").is_some(),
+            submitted: time("SubmitTime"),
             ends: time("EndTime"),
             paused: time("SuspendTime"),
             partition: text("Partition"),
@@ -94,7 +95,6 @@ impl JobState {
             required_nodes: nodes("ReqNodeList"),
             excluded_nodes: nodes("ExcNodeList"),
             work_dir: path("WorkDir="),
-            stderr: path("StdErr="),
         })
     }
 }
@@ -147,6 +147,13 @@ impl Controller {
             states.retain(|state| state.array.is_none() || state.id == id);
         }
         if states.is_empty() { Err(io::Error::other(format!("Slurm knows no job {id}"))) } else { Ok(states) }
+    }
+
+    /// Whether `JobFileAppend` is set.
+    pub fn appends_by_default(&self) -> io::Result<bool> {
+        let config = self.run("scontrol", &["show", "config"])?;
+        let value = config.lines().find_map(|line| line.strip_prefix("JobFileAppend")?.split_once('='));
+        Ok(value.is_some_and(|(_, value)| ["1", "yes"].contains(&value.trim().to_lowercase().as_str())))
     }
 
     /// The name and nodes of each step that runs tasks.

@@ -4,6 +4,8 @@
 
 mod directory;
 mod flush;
+mod id_reuse;
+pub mod output_line;
 
 pub use directory::Merged;
 pub use flush::{Flushed, flush};
@@ -11,7 +13,6 @@ pub use flush::{Flushed, flush};
 use crate::job::WatchedJob;
 use crate::log_error;
 use crate::look::Case;
-use crate::output::is_file;
 use crate::requeue::Outcome;
 use crate::runtime;
 use directory::{Place, Turn};
@@ -21,8 +22,8 @@ use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use whyhung_deliver::spool::{self, Entry};
-use whyhung_deliver::{Finding, Record, array, job_output, report_directory, syslog};
-use whyhung_report::{Class, Format, Report, Requeue, render};
+use whyhung_deliver::{Finding, Record, report_directory, syslog};
+use whyhung_report::{Class, Format, Requeue, render};
 use whyhung_snapshot::{Snapshot, Time, Trigger};
 
 /// For a few calls on the job's filesystem.
@@ -55,7 +56,7 @@ struct Pending {
     job: WatchedJob,
     /// Set once this node has merged. The report is then its to write, with this decision.
     requeue: Option<Requeue>,
-    /// The job's output lacks our line.
+    /// The job's output may lack our line.
     announce: bool,
 }
 
@@ -76,10 +77,11 @@ impl<'a> Delivery<'a> {
         let entry = Entry::at(Path::new(spool::PATH), &record);
         let mut delivery = Self { case, snapshot, record, entry, busy, turn: Ok(Turn::Nobody) };
         let pending = Pending { job: case.job.clone(), requeue: None, announce: false };
+        // Marked first, so that pruning never takes it for delivered.
         if let Err(why) = delivery
             .entry
-            .store(&delivery.record, &delivery.snapshot)
-            .and_then(|()| delivery.entry.set_pending(&pending))
+            .set_pending(&pending)
+            .and_then(|()| delivery.entry.store(&delivery.record, &delivery.snapshot))
         {
             delivery.log_error("the spool cannot be written", why);
         }
@@ -226,10 +228,9 @@ impl<'a> Delivery<'a> {
             let place = if written == Ok(true) { job.report_directory(job.restart) } else { self.entry.path().into() };
             syslog::report(&self.record, report, Some(&place));
         }
-        let announced = owner_knows
-            || announce(&job, report, &written)
-                .inspect_err(|why| self.log_error("the job's output lacks our line", why))
-                .is_ok();
+        if !owner_knows {
+            output_line::owe(&job, report, &written, &self.case.settings);
+        }
         match written {
             Ok(_) => self.entry.set_delivered(),
             Err(why) => {
@@ -237,39 +238,20 @@ impl<'a> Delivery<'a> {
                 let _ = self.entry.set_pending(&Pending {
                     job,
                     requeue: Some(report.requeue.clone()),
-                    announce: !announced,
+                    announce: !owner_knows,
                 });
             }
         }
     }
 
-    /// Lets the epilog go, and keeps the spool within its bounds.
+    /// Lets the epilog go, keeps the spool within its bounds, and adds our line if the watcher has left without it.
     pub fn end(mut self) {
         self.busy = None;
         if let Some(_only_one) = runtime::node_lock("prune", 1, Instant::now()) {
             let _ = spool::prune(Path::new(spool::PATH), &self.case.settings.spool);
         }
+        if !self.case.runtime.has(runtime::JOIN) {
+            output_line::add_when_over(&self.case.job, None);
+        }
     }
-}
-
-/// Appends our one line to the job's error output. `written` is false for an array's task that gets no report.
-fn announce(job: &WatchedJob, report: &Report, written: &Result<bool, String>) -> Result<(), String> {
-    let dir = job.report_directory(job.restart);
-    let place = match written {
-        Ok(true) => format!("Report: {}", dir.join(report_directory::TEXT).display()),
-        Ok(false) => format!(
-            "{} other tasks have such a report in {}",
-            array::REPORTS_PER_CLASS,
-            dir.parent().unwrap_or(&dir).display()
-        ),
-        Err(why) => format!("The report is kept on {} for now: {why}", job.allocation.node),
-    };
-    let line = job_output::verdict_line(report, &place);
-    job.as_user(FILE_LIMIT, || {
-        // Only the node with the batch script has seen the file's name.
-        let ask =
-            || Ok::<_, std::io::Error>(job.controller.job(&job.whole_id().to_string())?.swap_remove(0).stderr.into());
-        let stderr = job.output.as_ref().map_or_else(ask, |output| Ok(output.stderr.clone()))?;
-        if is_file(&stderr) { job_output::append_line(&stderr, &line) } else { Ok(()) }
-    })
 }

@@ -56,7 +56,12 @@ pub struct WatchedJob {
     pub has_batch: bool,
     pub has_terminal: bool,
     pub output: Option<Output>,
+    /// From `--open-mode`. With neither, the site's default applies.
     pub appends_output: bool,
+    #[serde(default)]
+    pub truncates_output: bool,
+    /// For the directories above the report's own.
+    pub umask: Option<u32>,
 }
 
 impl WatchedJob {
@@ -78,6 +83,8 @@ impl WatchedJob {
             has_terminal: false,
             output: None,
             appends_output: false,
+            truncates_output: false,
+            umask: None,
         })
     }
 
@@ -97,6 +104,9 @@ impl WatchedJob {
         self.learn_restart(step);
         self.name = step.get("SLURM_JOB_NAME");
         self.appends_output = step.bytes("SLURM_OPEN_MODE") == Some(b"a");
+        self.truncates_output = step.bytes("SLURM_OPEN_MODE") == Some(b"t");
+        let umask = step.get::<String>("SLURM_UMASK").and_then(|octal| u32::from_str_radix(&octal, 8).ok());
+        self.umask = umask.or(self.umask);
         if self.allocation.work_dir.is_none() {
             self.allocation.work_dir = step.path("SLURM_SUBMIT_DIR").map(RawPath::from);
         }
@@ -105,6 +115,11 @@ impl WatchedJob {
     /// The prolog's count comes first: a job that a rerun submitted inherits that rerun's count in its environment.
     pub fn learn_restart(&mut self, step: &Packet) {
         self.restart = self.allocation.restart.or(step.get("SLURM_RESTART_COUNT")).unwrap_or(self.restart);
+    }
+
+    /// Whether a run adds to the output files that it finds, and does not empty them. Call it in a worker.
+    pub fn appends_output(&self) -> io::Result<bool> {
+        Ok(self.appends_output || !self.truncates_output && self.controller.appends_by_default()?)
     }
 
     /// As its owner would type it.

@@ -1,8 +1,11 @@
 //! The kernel's log since the job began, less what concerns other users.
 
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use whyhung_paste::kernel_record;
 use whyhung_snapshot::{KernelEvent, KernelEventKind, Snapshot};
 
@@ -59,27 +62,56 @@ impl Iterator for Cursor {
     }
 }
 
-/// The latest events from record `first` on.
-pub fn events(first: u64) -> io::Result<Vec<KernelEvent>> {
+#[derive(Serialize, Deserialize)]
+pub struct Event {
+    event: KernelEvent,
+    /// For an OOM kill: whether the victim was in the job's cgroup. The kernel does not say that of each kill in a burst.
+    is_jobs: Option<bool>,
+}
+
+/// The latest events from record `first` on. `cgroup` is the directory of the job's memory cgroup.
+pub fn events(first: u64, cgroup: Option<&Path>) -> io::Result<Vec<Event>> {
     let records = Cursor::at_start()?.filter(|record| record.number >= first);
-    let mut events: Vec<_> = records.filter_map(|record| kernel_record(&record.message?)).collect();
+    Ok(events_in(records.filter_map(|record| record.message), cgroup))
+}
+
+fn events_in(messages: impl Iterator<Item = String>, cgroup: Option<&Path>) -> Vec<Event> {
+    let (mut events, mut victims) = (Vec::new(), HashMap::new());
+    for message in messages {
+        if let Some(((pid, victims_cgroup), job)) = oom_victim(&message).zip(cgroup) {
+            victims.insert(pid, is_within(victims_cgroup, job));
+        } else if let Some(event) = kernel_record(&message) {
+            let victim = event.pid.filter(|_| event.kind == KernelEventKind::OomKill);
+            events.push(Event { is_jobs: victim.and_then(|pid| victims.remove(&pid)), event });
+        }
+    }
+    events.retain(|event| event.is_jobs != Some(false));
     events.drain(..events.len().saturating_sub(MOST_EVENTS));
-    Ok(events)
+    events
+}
+
+/// From `oom-kill:...,task_memcg=CGROUP,task=NAME,pid=PID,uid=UID`, which comes just before the kill's own record.
+fn oom_victim(message: &str) -> Option<(u32, &str)> {
+    let (_, rest) = message.strip_prefix("oom-kill:")?.split_once(",task_memcg=")?;
+    let (cgroup, rest) = rest.split_once(",task=")?;
+    // The name is the job's to choose, so the number is read from the end.
+    let (pid, _) = rest.rsplit_once(",pid=")?.1.split_once(',')?;
+    Some((pid.parse().ok()?, cgroup))
+}
+
+/// The kernel's path starts at the host's root cgroup, which lies above the mount if Slurm runs in a container.
+fn is_within(cgroup: &str, job: &Path) -> bool {
+    let below_mount = job.strip_prefix("/sys/fs/cgroup/memory").or_else(|_| job.strip_prefix("/sys/fs/cgroup"));
+    below_mount.is_ok_and(|job| Path::new(cgroup).ancestors().any(|above| above.ends_with(job)))
 }
 
 /// What the job's owner may see: events about the job, and the bare fact of trouble that affects the whole node.
-pub fn for_owner(events: Vec<KernelEvent>, snapshot: &Snapshot) -> Vec<KernelEvent> {
+pub fn for_owner(events: Vec<Event>, snapshot: &Snapshot) -> Vec<KernelEvent> {
     let threads = snapshot.processes.iter().flat_map(|process| &process.threads).map(|thread| thread.tid);
     let ours: std::collections::HashSet<_> = threads.chain(snapshot.ended.iter().filter_map(|task| task.pid)).collect();
-    // A victim that was no task of Slurm's is gone without a trace, but the line names its user.
-    let owner = snapshot.job.uid.map(|uid| format!("UID:{uid}"));
-    let job_lost_one = snapshot.memory.as_ref().is_some_and(|memory| memory.oom_kills > Some(0));
-    let visible = |event: KernelEvent| match event.kind {
-        _ if event.pid.is_some_and(|pid| ours.contains(&pid)) => Some(event),
-        KernelEventKind::OomKill => Some(event).filter(|event| {
-            job_lost_one && owner.as_ref().is_some_and(|uid| event.line.split(' ').any(|word| word == uid))
-        }),
-        KernelEventKind::HungTask | KernelEventKind::Segfault => None,
+    let visible = |Event { event, is_jobs }| match event.kind {
+        _ if is_jobs == Some(true) || event.pid.is_some_and(|pid| ours.contains(&pid)) => Some(event),
+        KernelEventKind::OomKill | KernelEventKind::HungTask | KernelEventKind::Segfault => None,
         _ if event.pid.is_none() && event.process.is_none() => Some(event),
         // Without its line it would pass for a fault of the GPU.
         _ if event.is_programs_gpu_error() => None,
@@ -91,7 +123,9 @@ pub fn for_owner(events: Vec<KernelEvent>, snapshot: &Snapshot) -> Vec<KernelEve
 #[cfg(test)]
 mod tests {
     use super::*;
-    use whyhung_snapshot::{EndedTask, Job, Memory};
+    use whyhung_snapshot::EndedTask;
+
+    const JOB: &str = "/sys/fs/cgroup/memory/slurm/uid_7/job_1";
 
     #[test]
     fn only_the_kernels_own_records_count() {
@@ -125,23 +159,34 @@ mod tests {
             secret[42]: segfault at 0 ip 1 sp 2 error 4 in secret[1+1]\n\
             INFO: task secret:42 blocked for more than 120 seconds.\n\
             Memory cgroup out of memory: Killed process 43 (secret) total-vm:9kB, anon-rss:9kB, file-rss:0kB, shmem-rss:0kB, UID:70 pgtables:1kB\n\
+            oom-kill:constraint=CONSTRAINT_MEMCG,task_memcg=/slurm/uid_7/job_1/step_0,task=child,pid=44,uid=7\n\
             Memory cgroup out of memory: Killed process 44 (child) total-vm:9kB, anon-rss:9kB, file-rss:0kB, shmem-rss:0kB, UID:7 pgtables:1kB\n\
             watchdog: BUG: soft lockup - CPU#3 stuck for 22s! [secret:42]\n\
             NVRM: Xid (PCI:0000:3b:00): 79, pid=42, name=secret, GPU has fallen off the bus.\n\
             NVRM: Xid (PCI:0000:3b:00): 31, pid=42, name=secret, Ch 00000008, MMU Fault\n\
             nfs: server store not responding, still trying\n";
-        let snapshot = Snapshot {
-            job: Job { uid: Some(7), ..Job::default() },
-            ended: vec![EndedTask { pid: Some(41), ..EndedTask::default() }],
-            memory: Some(Memory { oom_kills: Some(1), ..Memory::default() }),
-            ..Snapshot::default()
-        };
-        let shown = for_owner(log.lines().filter_map(kernel_record).collect(), &snapshot);
+        let snapshot =
+            Snapshot { ended: vec![EndedTask { pid: Some(41), ..EndedTask::default() }], ..Snapshot::default() };
+        let shown = for_owner(events_in(log.lines().map(String::from), Some(JOB.as_ref())), &snapshot);
         assert!(!format!("{shown:?}").contains("secret"), "{shown:?}");
         use KernelEventKind::*;
         assert_eq!(
             shown.iter().map(|event| event.kind).collect::<Vec<_>>(),
             [Segfault, OomKill, SoftLockup, GpuXid, NfsNotResponding]
         );
+    }
+
+    #[test]
+    fn a_victim_in_another_job_of_the_same_user_stays_out() {
+        let kill = |pid: u32, cgroup: &str| {
+            let choice = format!("oom-kill:oom_memcg=/,task_memcg={cgroup},task=a,pid=1,b,pid={pid},uid=7");
+            let kill =
+                format!("Memory cgroup out of memory: Killed process {pid} (a) total-vm:9kB, UID:7 pgtables:1kB");
+            Some(choice).filter(|_| !cgroup.is_empty()).into_iter().chain([kill])
+        };
+        let cgroups = ["/slurm/uid_7/job_12/step_0", "/box/slurm/uid_7/job_1/step_0/task_0", "/slurm/uid_7/job_2", ""];
+        let log = (1..).zip(cgroups).flat_map(|(pid, cgroup)| kill(pid, cgroup));
+        let shown = for_owner(events_in(log, Some(JOB.as_ref())), &Snapshot::default());
+        assert_eq!(shown.iter().map(|event| event.pid).collect::<Vec<_>>(), [Some(2)]);
     }
 }

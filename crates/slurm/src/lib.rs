@@ -22,6 +22,7 @@ pub mod locate;
 mod look;
 mod members;
 mod output;
+mod output_users;
 mod requeue;
 mod review;
 mod runtime;

@@ -4,7 +4,7 @@ use crate::controller::Controller;
 use crate::report_directory_name;
 use std::io;
 use std::path::{Path, PathBuf};
-use whyhung_deliver::spool;
+use whyhung_deliver::{older_job, report_directory, spool};
 
 /// Restarts may leave no report, so this many are tried.
 const MOST_RESTARTS: u32 = 100;
@@ -30,7 +30,9 @@ pub fn report_of(job: &str, gathered: Option<&Path>) -> io::Result<Vec<PathBuf>>
         return Ok(spooled);
     }
     let latest_in = |dir: &Path| {
-        (0..=MOST_RESTARTS).rev().map(|run| dir.join(report_directory_name(id, task, run))).find(|path| path.is_dir())
+        // By date and not by number, since an older job with this id may have had more runs.
+        let runs = (0..=MOST_RESTARTS).map(|run| dir.join(report_directory_name(id, task, run)));
+        runs.filter(|path| path.is_dir()).max_by_key(|path| path.metadata().and_then(|dir| dir.modified()).ok())
     };
     let found = latest_in(Path::new("")).or_else(|| latest_in(Path::new(&work_dir(job)?)));
     let places = "in this directory, in the job's working directory, or in a spool that you can read";
@@ -52,12 +54,17 @@ fn work_dir(job: &str) -> Option<String> {
 fn in_spool(job: &str, root: &Path) -> io::Result<Vec<PathBuf>> {
     let named = spool::entries(root)?.into_iter().filter(|entry| entry.is_of(job));
     let mut found: Vec<_> = named.filter_map(|entry| Some((entry.record().ok()?, entry))).collect();
-    found.sort_by_key(|(record, _)| std::cmp::Reverse((record.restart, record.time)));
-    let latest_run = found.first().map(|(record, _)| record.restart);
-    found.retain(|(record, _)| Some(record.restart) == latest_run);
+    found.sort_by_key(|(record, _)| std::cmp::Reverse(record.time));
+    if let Some((latest, entry)) = found.first().cloned() {
+        // The spool may also hold an older job with this id.
+        let began = entry.snapshot().ok().as_ref().and_then(report_directory::job_start);
+        let is_older = |time| began.is_some_and(|began| older_job::is_older_file(time, began));
+        found.retain(|(record, _)| {
+            (record.restart, record.uid) == (latest.restart, latest.uid) && !is_older(record.time)
+        });
+    }
     let is_whole = |entry: &spool::Entry| {
-        whyhung_deliver::report_directory::stored_report(entry.path())
-            .is_some_and(|report| report.missing_nodes.is_empty())
+        report_directory::stored_report(entry.path()).is_some_and(|report| report.missing_nodes.is_empty())
     };
     let merged = found
         .iter()

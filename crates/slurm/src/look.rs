@@ -78,10 +78,11 @@ impl Case {
         let holding = manner.kill.and_then(|_| budget::holding_kill());
         let since = self.job.log_start.unwrap_or(u64::MAX);
         let log = Worker::spawn(Options::default(), |log| {
-            log.send(&kernel_log::events(since).map_err(|error| error.to_string()))
+            log.send(&kernel_log::events(since, self.job.cgroups.memory.as_deref()).map_err(|error| error.to_string()))
         });
         let output = self.job.output.as_ref().zip(self.output_seen.as_ref());
-        let written = output.and_then(|(output, before)| self.job.start_as_user(|| output.last_written(before)).ok());
+        let written = output
+            .and_then(|(output, before)| self.job.start_as_user(|| output.last_written(before, &self.history)).ok());
 
         let mut share = None;
         let captured = whyhung_capture::capture(self.request(manner), || {

@@ -5,7 +5,7 @@ use crate::delivery::{FILE_LIMIT, Merged};
 use crate::job::WatchedJob;
 use crate::look::Case;
 use crate::output::Output;
-use crate::runtime;
+use crate::{output_users, runtime};
 use std::io;
 use std::time::Duration;
 use whyhung_report::Requeue;
@@ -88,12 +88,7 @@ fn carry_out(job: &WatchedJob, state: &JobState, plan: &Plan, outcome: &mut Outc
     if !avoid.is_empty() && !job.as_user(REQUEST_LIMIT, || can_replace(job, state, &avoid))? {
         return Err(format!("no other node could take the place of {}", avoid.join(",")));
     }
-    let kept = match job.appends_output {
-        true => output.clone(),
-        false => job
-            .as_user(FILE_LIMIT, || output.set_aside(job.id, job.restart))
-            .map_err(|why| format!("the rerun would erase the output, which cannot be renamed ({why})"))?,
-    };
+    let kept = keep_output(job, output)?;
 
     let target = state.target();
     let scontrol = |arguments: &[&str]| job.as_user(REQUEST_LIMIT, || job.controller.run("scontrol", arguments));
@@ -129,6 +124,24 @@ fn carry_out(job: &WatchedJob, state: &JobState, plan: &Plan, outcome: &mut Outc
     }
     *outcome = Outcome { requeued: true, output: Some(kept) };
     Ok(action)
+}
+
+/// Where this run's output will be safe from the rerun.
+fn keep_output(job: &WatchedJob, output: &Output) -> Result<Output, String> {
+    let files: Vec<_> = output.files().collect();
+    if files.is_empty() || job.as_user(REQUEST_LIMIT, || job.appends_output())? {
+        return Ok(output.clone());
+    }
+    let other_user = job.as_user(REQUEST_LIMIT, || {
+        let others = output_users::others(job, output_users::own(job)?.as_ref(), &files)?;
+        // What an array's other tasks have written is looked for under this name, even if they have ended.
+        Ok(others.iter().find(|other| !other.has_ended() || other.is_task_of(job)).map(|other| other.label()))
+    })?;
+    if let Some(other) = other_user {
+        return Err(format!("the rerun would erase output that job {other} shares (use --open-mode=append)"));
+    }
+    job.as_user(FILE_LIMIT, || output.set_aside(&job.label(), job.restart))
+        .map_err(|why| format!("the rerun would erase the output, which cannot be renamed ({why})"))
 }
 
 fn can_replace(job: &WatchedJob, state: &JobState, faulty: &[String]) -> io::Result<bool> {

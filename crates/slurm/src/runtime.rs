@@ -86,6 +86,11 @@ impl Runtime {
     }
 }
 
+/// The directory with a file for each job on the node that is owed our line. It outlasts the jobs' own.
+pub fn owed_lines() -> PathBuf {
+    Path::new(ROOT).join(format!("lines@{}", host_name()))
+}
+
 /// A file for all jobs on the node to lock.
 pub fn node_file(name: &str) -> Option<File> {
     open_for_locking(&Path::new(ROOT).join(format!("{name}@{}", host_name()))).ok()

@@ -110,6 +110,7 @@ impl Watcher {
             self.serve_owner();
             self.keep_schedule();
         }
+        crate::delivery::output_line::add_when_over(&self.case.job, None);
     }
 
     /// Sleeps until there is something to do. Returns the steps that have spoken.

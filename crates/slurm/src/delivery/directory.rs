@@ -1,21 +1,20 @@
 //! The part of a delivery that runs as the job's user, in the report directory.
 
-use super::{FILE_LIMIT, Role};
+use super::{FILE_LIMIT, Role, id_reuse};
 use crate::job::WatchedJob;
 use crate::runtime::retry;
+use nix::sys::stat::{Mode, umask};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use whyhung_deliver::report_directory::{self, Loose, TEXT};
+use whyhung_deliver::report_directory::{self, CLAIM, Loose, TEXT};
 use whyhung_deliver::{PrivateDir, array};
 use whyhung_report::{Class, Report, Requeue};
 use whyhung_snapshot::{Snapshot, Time, store};
 
-/// It exists while a node merges. Unlike a lock, that works on every shared filesystem.
-const CLAIM: &str = ".merging";
 /// Snapshots this close in time belong to one event.
 const SAME_EVENT: Duration = Duration::from_secs(3);
 /// A loose snapshot is nearly always fresh, so there this much is allowed for clocks that disagree.
@@ -90,8 +89,11 @@ impl Place<'_> {
     pub fn arrive(self, role: Role) -> io::Result<Turn> {
         let attempt = || {
             if self.job.report_parent.is_some() {
-                fs::create_dir_all(self.job.report_parent())?;
+                self.create_parents()?;
             }
+            let (array, dir) = self.reach(PrivateDir::create)?;
+            id_reuse::set_aside(self.job, array.as_ref(), &dir)?;
+            // An older array's directory for this task may just have been moved aside.
             let (_, dir) = self.reach(PrivateDir::create)?;
             if role != Role::Lead {
                 report_directory::post(&dir, self.own)?;
@@ -105,6 +107,14 @@ impl Place<'_> {
         // Another node, or another task of the array, may have just removed an empty directory.
         attempt()
             .or_else(|error: io::Error| if error.kind() == io::ErrorKind::NotFound { attempt() } else { Err(error) })
+    }
+
+    /// As the job's own `mkdir -p` would, since its group may share them.
+    fn create_parents(self) -> io::Result<()> {
+        let ours = umask(Mode::from_bits_truncate(self.job.umask.unwrap_or(0o022)));
+        let created = fs::create_dir_all(self.job.report_parent());
+        umask(ours);
+        created
     }
 
     fn first_or_late(self, dir: &PrivateDir) -> Turn {
@@ -189,7 +199,8 @@ impl Place<'_> {
             .job
             .restart
             .checked_sub(1)
-            .and_then(|run| report_directory::stored_report(&self.job.report_directory(run)));
+            .and_then(|run| report_directory::stored_report(&self.job.report_directory(run)))
+            .filter(|report| id_reuse::is_previous_run(self.job, report));
         let report = report_directory::build(self.snapshots(&dir.path(), &loose, keep_earlier));
         Ok(Merged {
             report,

@@ -1,7 +1,7 @@
 //! Delivers what could not be delivered when the job ended.
 
 use super::directory::Place;
-use super::{FILE_LIMIT, MERGE_LIMIT, Pending, Role, announce};
+use super::{FILE_LIMIT, MERGE_LIMIT, Pending, Role, output_line};
 use crate::runtime;
 use std::collections::HashMap;
 use std::io;
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use whyhung_deliver::spool::{self, Entry};
 use whyhung_deliver::{Record, report_directory};
-use whyhung_settings::SpoolSettings;
+use whyhung_settings::Settings;
 use whyhung_snapshot::Time;
 
 /// A delivery that has no decision yet, and is younger than this, may still be under way.
@@ -22,10 +22,11 @@ pub struct Flushed {
     pub outcome: Result<(), String>,
 }
 
-/// Tries every pending entry, oldest first, and prunes the spool.
-pub fn flush(limits: &SpoolSettings, mut tell: impl FnMut(Flushed)) -> io::Result<()> {
+/// Tries every pending entry, oldest first, adds the lines that are owed, and prunes the spool.
+pub fn flush(settings: &Settings, mut tell: impl FnMut(Flushed)) -> io::Result<()> {
     let root = Path::new(spool::PATH);
     if !root.try_exists()? {
+        output_line::add_all();
         return Ok(());
     }
     let _only_one = runtime::node_lock("flush", 1, Instant::now() + MERGE_LIMIT);
@@ -44,7 +45,8 @@ pub fn flush(limits: &SpoolSettings, mut tell: impl FnMut(Flushed)) -> io::Resul
         {
             continue;
         }
-        let outcome = slow.get(&job.report_parent()).cloned().map_or_else(|| deliver(&pending, &record, &entry), Err);
+        let outcome =
+            slow.get(&job.report_parent()).cloned().map_or_else(|| deliver(&pending, &record, &entry, settings), Err);
         match &outcome {
             Ok(()) => entry.set_delivered(),
             Err(why) if start.elapsed() >= FILE_LIMIT => drop(slow.insert(job.report_parent(), why.clone())),
@@ -52,10 +54,11 @@ pub fn flush(limits: &SpoolSettings, mut tell: impl FnMut(Flushed)) -> io::Resul
         }
         tell(Flushed { directory: job.report_directory(job.restart), record, outcome });
     }
-    spool::prune(root, limits)
+    output_line::add_all();
+    spool::prune(root, &settings.spool)
 }
 
-fn deliver(pending: &Pending, record: &Record, entry: &Entry) -> Result<(), String> {
+fn deliver(pending: &Pending, record: &Record, entry: &Entry, settings: &Settings) -> Result<(), String> {
     let job = &pending.job;
     let own = entry.snapshot().map_err(|error| error.to_string())?;
     let place = Place { job, own: &own };
@@ -82,10 +85,8 @@ fn deliver(pending: &Pending, record: &Record, entry: &Entry) -> Result<(), Stri
         let written = place.publish(&merged, true)?;
         Ok((merged.report, written))
     })?;
-    if pending.announce
-        && let Err(why) = announce(job, &report, &Ok(written))
-    {
-        crate::log_error(job.label(), "the job's output lacks our line", why);
+    if pending.announce {
+        output_line::owe(job, &report, &Ok(written), settings);
     }
     Ok(())
 }
