@@ -261,7 +261,9 @@ fn log_socket(path: &Path) -> UnixDatagram {
     let bind = || {
         nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
         fs::write("/proc/sys/net/unix/max_dgram_qlen", "512").unwrap();
-        UnixDatagram::bind(path).unwrap()
+        let socket = UnixDatagram::bind(path).unwrap();
+        fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
+        socket
     };
     std::thread::scope(|scope| scope.spawn(bind).join().unwrap())
 }

@@ -177,7 +177,7 @@ fn our_line_follows_the_commands_last_words_and_only_if_it_fails() {
 fn the_directories_above_the_report_follow_the_umask() {
     let run = format!("{} run --timeout 1s --out a/b/report sleep 600 2>/dev/null", whyhung_path().display());
     assert_eq!(
-        shell(scratch().path(), &format!("umask 002; {run}; stat -c %a a a/b a/b/report")).trim(),
+        shell(scratch().path(), &format!("umask 002; {run} || stat -c %a a a/b a/b/report")).trim(),
         "775\n775\n700"
     );
 }
