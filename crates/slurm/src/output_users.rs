@@ -186,7 +186,12 @@ fn list(job: &WatchedJob, filter: &[&str]) -> io::Result<Vec<QueuedJob>> {
     let format = format!("--Format={}", FIELDS.map(|field| format!("{field}:{SEPARATOR}")).join(","));
     let listing =
         job.controller.run("squeue", &[&["--noheader", "--all", "--states=all", &format], filter].concat())?;
-    Ok(listing.lines().filter_map(QueuedJob::parse).collect())
+    let jobs: Vec<_> = listing.lines().filter_map(QueuedJob::parse).collect();
+    // An empty list would say that nobody uses the file.
+    if jobs.is_empty() && !listing.is_empty() {
+        return Err(io::Error::other("squeue's answer cannot be read"));
+    }
+    Ok(jobs)
 }
 
 /// The job's own line, with the nodes of all its components. `None` once the controller has forgotten it.

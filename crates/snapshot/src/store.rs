@@ -165,12 +165,12 @@ mod tests {
         let threads = vec![Thread { samples, ..Thread::default() }];
         let process = |pid: u32| Process { pid, name: pid.to_string(), threads: threads.clone(), ..Process::default() };
         let snapshot =
-            Snapshot { processes: (0..500).map(process).collect(), stacks: stacks.finish(), ..Snapshot::default() };
+            Snapshot { processes: (0..300).map(process).collect(), stacks: stacks.finish(), ..Snapshot::default() };
         let json = serde_json::to_vec(&Versioned { format: FORMAT, snapshot: &snapshot }).unwrap();
         assert!(matches!(parse(&json), Err(Error::TooLarge(Limit::StackBytes))));
 
         let (kept, gaps) = stored(&snapshot);
-        let stack = kept.processes[499].threads[0].samples[0].stack.unwrap();
+        let stack = kept.processes[299].threads[0].samples[0].stack.unwrap();
         assert_eq!((kept.stacks.frames(stack).count(), &gaps[..]), (500, &["outer frames".into()][..]));
     }
 }

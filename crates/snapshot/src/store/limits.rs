@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use std::fmt;
 
 /// What a frame takes in a report besides its names.
-const BYTES_PER_FRAME: usize = 200;
+const BYTES_PER_FRAME: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
@@ -31,14 +31,13 @@ pub enum Limit {
 impl Limit {
     pub const fn most(self) -> usize {
         match self {
-            Self::Bytes => 256 << 20,
+            Self::Bytes | Self::StackBytes => 256 << 20,
             Self::Processes => 1 << 16,
             Self::Threads | Self::Events => 1 << 18,
             Self::Samples | Self::Stacks => 1 << 21,
             Self::OpenFiles | Self::Frames | Self::StringBytes => 1 << 20,
             Self::StackEntries => 1 << 24,
             Self::OtherValues => 1 << 22,
-            Self::StackBytes => 512 << 20,
         }
     }
 }
