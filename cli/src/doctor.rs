@@ -6,7 +6,7 @@ use nix::sys::statfs::{self, statfs};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
-use whyhung_capture::{MANY_DYING, dying_cgroups};
+use whyhung_capture::{MANY_DYING, dying_cgroups, sampling_setting_for_users, try_sampling};
 use whyhung_deliver::spool;
 use whyhung_report::Knowledge;
 use whyhung_settings::{Check, Settings, Status};
@@ -23,7 +23,7 @@ pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
     let program = std::env::current_exe()?;
     let prefix = program.ancestors().nth(2).context("cannot tell where whyhung is installed")?;
     let loaded = Settings::load();
-    let mut checks = vec![settings(&loaded), frames(), yama(), memory_cgroups()];
+    let mut checks = vec![settings(&loaded), frames(), yama(), sampling(), memory_cgroups()];
     let slurm = whyhung_slurm::doctor::checks(prefix, &loaded.unwrap_or_default());
     if !slurm.is_empty() {
         checks.push(spool());
@@ -72,6 +72,18 @@ fn yama() -> Check {
         "1" => Check::ok("Yama", "scope 1: everything works but `snap --pid` without root"),
         "2" => Check::warning("Yama", "scope 2: only Slurm jobs and root get stacks", fix),
         _ => Check::problem("Yama", "scope 3: nobody can read a stack", format!("{fix}, and reboot")),
+    }
+}
+
+/// Under Slurm root takes the samples. Elsewhere the job's user does.
+fn sampling() -> Check {
+    const NAME: &str = "sampling";
+    const FIX: &str = "kernel.perf_event_paranoid=2 in /etc/sysctl.d/; in a container, also allow perf_event_open";
+    const LOSS: &str = "running threads, such as MPI ranks, get no stacks";
+    match (try_sampling(), sampling_setting_for_users()) {
+        (Err(why), _) if nix::unistd::geteuid().is_root() => Check::problem(NAME, format!("{LOSS}: {why}"), FIX),
+        (Err(why), _) | (Ok(()), Err(why)) => Check::warning(NAME, format!("outside Slurm, {LOSS}: {why}"), FIX),
+        (Ok(()), Ok(())) => Check::ok(NAME, "running threads are read without a stop"),
     }
 }
 

@@ -32,6 +32,8 @@ enum Command {
         samples: u8,
         #[arg(action = clap::ArgAction::Set)]
         lines: bool,
+        #[arg(long)]
+        stop: bool,
     },
 }
 
@@ -69,8 +71,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::List(args) => list::main(&args),
         Command::Doctor(args) => doctor::main(&args),
         Command::Flush => flush::main(),
-        Command::Relay { job, samples, lines } => {
-            whyhung_slurm::live::relay(job, whyhung_slurm::live::Wish { samples, lines })?;
+        Command::Relay { job, samples, lines, stop } => {
+            whyhung_slurm::live::relay(job, whyhung_slurm::live::Wish { samples, lines, stop })?;
             Ok(ExitCode::SUCCESS)
         }
     }

@@ -29,13 +29,16 @@ pub struct Args {
     /// Leave out source lines and inlined calls, which is quicker
     #[arg(long)]
     no_lines: bool,
+    /// Stop running threads for a moment where the kernel denies sampling. A stop can cut a read or write short
+    #[arg(long)]
+    stop: bool,
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let (snapshots, directory) = match args.pid {
         Some(pid) => (vec![look_at(pid, &args)?], report_directory(args.out, pid)),
         None => {
-            let wish = Wish { samples: args.samples as u8, lines: !args.no_lines };
+            let wish = Wish { samples: args.samples as u8, lines: !args.no_lines, stop: args.stop };
             let (snapshots, name) = live::snap(&args.job.unwrap_or_default(), wish)?;
             (snapshots, std::path::absolute(args.out.unwrap_or(name))?)
         }
@@ -66,6 +69,7 @@ fn look_at(pid: u32, args: &Args) -> anyhow::Result<Snapshot> {
         memory_cgroup: MemoryCgroup::around(pid),
         samples: args.samples,
         lines: !args.no_lines,
+        may_stop: args.stop,
         hold_until: defaults.hold_until + sampling,
         deadline: defaults.deadline + sampling,
         keep_look: false,

@@ -40,7 +40,7 @@ fn each_kind_of_wait_names_its_other_end() {
     assert_wait!(found, "abandoned", Wait::Mutex { name: Some(name), owner_exited: true, .. } if name == "abandoned");
     assert_wait!(found, "inherited", Wait::Mutex { owner, owner_exited: false, .. } if *owner == job.pid());
     assert_wait!(found, "condition", Wait::Futex { timed: false, .. });
-    assert_wait!(found, "facts", Wait::Join { tid } if *tid == found.thread("condition").tid);
+    assert_wait!(found, "facts", Wait::Join { tid, timed: false } if *tid == found.thread("condition").tid);
 
     let (process, waiter) = (found.process("facts"), found.thread("sleep"));
     let alive_ms = process.age_ms.unwrap() + last(waiter).at_ms as u64;

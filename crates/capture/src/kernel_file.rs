@@ -15,9 +15,9 @@ use std::path::{Path, PathBuf};
 const ALLOWED: &[&str] = &[
     // A process or thread.
     "stat", "schedstat", "syscall", "sched", "stack", "status", "wchan", "io", "cgroup", "children", "maps", "mem",
-    "pagemap", "cmdline", "environ", "mountinfo", "tcp", "tcp6", "udp", "udp6", "unix",
+    "pagemap", "cmdline", "environ", "mountinfo", "tcp", "tcp6", "udp", "udp6", "unix", "timers",
     // The node.
-    "cgroups", "locks", "ptrace_scope",
+    "cgroups", "locks", "ptrace_scope", "perf_event_paranoid",
     // Both versions of cgroups.
     "cgroup.procs", "memory.stat",
     // Version 2.

@@ -3,7 +3,7 @@
 //! The caller is the supervisor. It keeps the deadlines, reads nothing that can block, and collects what three
 //! workers send:
 //!
-//! - the **sampler** has the caller's privileges. It reads `/proc`, stops running threads for a moment, copies
+//! - the **sampler** has the caller's privileges. It reads `/proc`, samples running threads, copies
 //!   stacks and opens handles. It opens no file of the job's. Of a process's memory it interprets only the path
 //!   in a blocked call, and only where no analyst gets that process;
 //! - the **analyst** runs as the job's user. It walks the copied stacks, finds what each thread waits for, and names
@@ -23,17 +23,21 @@ mod maps;
 mod memory;
 mod message;
 mod patience;
+mod perf;
 mod python;
 mod sampler;
 mod shelf;
 mod supervisor;
 mod syscall;
 pub mod tree;
+mod tripwire;
 
 pub use look::Look;
 pub use memory::{MANY_DYING, dying_cgroups};
-pub use sampler::owner_of;
+pub use perf::sampling_setting_for_users;
+pub use sampler::{owner_of, try_sampling};
 pub use supervisor::capture;
+pub use tripwire::{Tripwire, TripwirePost};
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -45,9 +49,6 @@ use whyhung_worker::Identity;
 pub const SAMPLE_INTERVAL: Duration = Duration::from_millis(150);
 /// The most that a user may ask for.
 pub const MOST_SAMPLES: u32 = 100;
-/// Past these, a gap says how many were left out.
-const MAX_PROCESSES: usize = 16_384;
-const MAX_THREADS: usize = 131_072;
 const KILL_CAME_FIRST: &str = "the kill went on first: the node was too busy, or the job too large, for max_hold";
 
 #[derive(Clone, Debug)]
@@ -76,13 +77,32 @@ impl MemoryCgroup {
     }
 }
 
-/// A kill that waits for a capture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kill {
-    /// Some of the job may run on.
-    Step,
-    /// Nothing runs on, so a blocked thread may be stopped if its walk needs it.
+/// A signal that is held back for a capture.
+///
+/// A stop cuts short a `read` or `write` in progress. So only a process that this signal kills outright may be
+/// stopped, and even that one only where there is no other way to its whole stack.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kill {
+    pub signal: i32,
+    pub receivers: Receivers,
+}
+
+/// The processes that are sure to be sent a held signal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Receivers {
     Job,
+    Step(String),
+    Process(u32),
+}
+
+impl Receivers {
+    fn include(&self, process: &whyhung_snapshot::Process) -> bool {
+        match self {
+            Self::Job => true,
+            Self::Step(step) => process.step.as_ref() == Some(step),
+            Self::Process(pid) => process.pid == *pid,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -100,14 +120,20 @@ pub struct Request {
     pub user_stacks: bool,
     /// Look up source lines and inlined calls.
     pub lines: bool,
-    /// It goes on at `hold_until`, so what runs or ends from then on may be its work.
+    /// The scheduler's steps that may be looked at, if not all may.
+    pub only_steps: Option<Vec<String>>,
+    /// A kill waits for the capture. It goes on at `hold_until`, so what runs or ends from then on may be its work.
     pub kill: Option<Kill>,
+    /// The job's owner has asked for a running thread to be stopped where it cannot be sampled.
+    pub may_stop: bool,
     /// `release` is called by then.
     pub hold_until: Instant,
     /// `capture` returns by then, with gaps for what it lacks.
     pub deadline: Instant,
     /// An earlier look at the same job.
     pub earlier: Option<Look>,
+    /// The ones that the earlier look has set.
+    pub tripwires: Vec<Tripwire>,
     /// Whether [`Captured::look`] is wanted. It is empty otherwise.
     pub keep_look: bool,
     /// The capture ends early, with what it has, when this can be read.
@@ -126,10 +152,13 @@ impl Request {
             samples: 3,
             user_stacks: true,
             lines: true,
+            only_steps: None,
             kill: None,
+            may_stop: false,
             hold_until: now + Duration::from_secs(10),
             deadline: now + Duration::from_secs(30),
             earlier: None,
+            tripwires: Vec::new(),
             keep_look: true,
             cancel: None,
         }
@@ -143,7 +172,7 @@ impl Request {
     /// most of the hold. The rest is for using what they return.
     fn retry_until(&self) -> Instant {
         let now = Instant::now();
-        self.kill.map_or(now, |_| now + self.hold_until.saturating_duration_since(now) * 2 / 3)
+        self.kill.as_ref().map_or(now, |_| now + self.hold_until.saturating_duration_since(now) * 2 / 3)
     }
 
     /// Whether any sample will be compared with another.
@@ -156,6 +185,21 @@ pub struct Captured {
     /// With `taken`, `processes`, `stacks`, `memory` and `gaps`. The rest is the caller's to fill in.
     pub snapshot: Snapshot,
     pub look: Look,
+    /// For the next capture. Each has been on a call that has not returned.
+    pub tripwires: Vec<Tripwire>,
+}
+
+impl Captured {
+    /// Starts to measure how long `calls` last: see [`Look::watch_calls`]. `request` is as for this capture.
+    ///
+    /// That takes one more sample, to show that each thread is still in its call once its tripwire is set.
+    pub fn watch_calls(&mut self, calls: &[(u32, u32)], request: Request) {
+        if self.look.watch_calls(calls) {
+            let (earlier, tripwires) = (Some(std::mem::take(&mut self.look)), std::mem::take(&mut self.tripwires));
+            let confirmed = capture(Request { earlier, tripwires, samples: 1, lines: false, ..request }, || {});
+            (self.look, self.tripwires) = (confirmed.look, confirmed.tripwires);
+        }
+    }
 }
 
 /// Nanoseconds since the node booted, not counting suspension.

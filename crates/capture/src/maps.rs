@@ -21,6 +21,7 @@ pub struct Mapping {
     pub readable: bool,
     pub writable: bool,
     pub executable: bool,
+    pub shared: bool,
     pub file: FileId,
     pub name: Range<usize>,
 }
@@ -52,6 +53,7 @@ impl Maps {
                 readable: permissions.contains('r'),
                 writable: permissions.contains('w'),
                 executable: permissions.contains('x'),
+                shared: permissions.contains('s'),
                 file: FileId { device: (hex(major)? as u32, hex(minor)? as u32), inode: inode.parse().ok()? },
                 name: end - 1 - fields.next().unwrap_or_default().trim_ascii_start().len()..end - 1,
             })

@@ -20,6 +20,8 @@ pub enum Sampled {
         cpu: u32,
         behind_ns: i64,
     },
+    /// The threads that have passed their tripwire during this capture, and its address.
+    Returned(Vec<(u32, u64)>),
     Gap(Gap),
     /// The processes are no longer needed alive.
     Released,
@@ -54,10 +56,22 @@ pub struct ThreadSample {
     pub syscall: Option<i64>,
     /// An index into `kernel_stacks`.
     pub kernel_stack: Option<usize>,
-    /// The CPU that it last ran on, and when, by that CPU's scheduler clock.
-    pub last_ran: Option<(u32, i64)>,
+    pub last_ran: Option<LastRan>,
     /// It has not run since the sample before.
     pub unmoved: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_kernel: bool,
+    /// Why a running thread gave no registers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsampled: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum LastRan {
+    /// By that CPU's scheduler clock.
+    OnCpu { cpu: u32, ns: i64 },
+    /// At the latest, by the monotonic clock.
+    By(i64),
 }
 
 /// From the analyst and the Python reader, which the job's user could control.
@@ -182,9 +196,10 @@ pub struct ThreadImage {
     pub state: Option<State>,
     pub unmoved: bool,
     pub entry: Option<Entry>,
-    /// Of a thread that was stopped, in DWARF's order.
+    /// Of a thread that was sampled or stopped, in DWARF's order.
     pub registers: Option<Vec<u64>>,
-    pub blocked_signals: u64,
+    /// `None` if the sampler has not read it.
+    pub blocked_signals: Option<u64>,
     /// The address of the copy, and where it lies in the bytes.
     pub stack: (u64, Range<usize>),
 }

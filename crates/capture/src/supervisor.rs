@@ -3,12 +3,13 @@
 use crate::assemble::Collected;
 use crate::message::{Analysed, Sampled};
 use crate::shelf::Shelf;
-use crate::{Captured, KILL_CAME_FIRST, Request, Target, analyst, python, sampler};
+use crate::{Captured, KILL_CAME_FIRST, Request, Target, TripwirePost, analyst, limits, python, sampler};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{MsgFlags, recv};
 use serde::{Serialize, de::DeserializeOwned};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use whyhung_snapshot::Gap;
 use whyhung_worker::{Error, Options, Worker, readable, timeout_until};
@@ -22,12 +23,18 @@ pub fn capture(request: Request, release: impl FnOnce()) -> Captured {
     let mut collected = Collected::new();
     let mut release = Some(release);
     let mut let_go = || release.take().into_iter().for_each(|release| release());
-    match Crew::start(&request) {
+    let has_tripwires = request.earlier.as_ref().is_some_and(|look| !look.watched.is_empty());
+    let post = has_tripwires.then(|| TripwirePost::new().ok().map(Arc::new)).flatten();
+    match Crew::start(&request, post.clone()) {
         Ok(crew) => crew.collect(&request, &mut collected, &mut let_go),
-        Err(error) => collected.gaps.push(Gap::new("the job's processes", error)),
+        Err(error) => collected.gaps.push(Gap::new(Gap::SOME_PROCESSES, error)),
     }
     let_go();
-    collected.assemble(&request)
+    let mut unhit = Vec::new();
+    if let Some(post) = post {
+        post.receive(&mut unhit);
+    }
+    collected.assemble(&request, unhit)
 }
 
 struct Member<T> {
@@ -50,7 +57,7 @@ struct Crew {
 }
 
 impl Crew {
-    fn start(request: &Request) -> Result<Self, Error> {
+    fn start(request: &Request, post: Option<Arc<TripwirePost>>) -> Result<Self, Error> {
         let ((to_analyst, for_analyst), (to_python, for_python)) = (UnixStream::pair()?, UnixStream::pair()?);
         let (user, mut gaps) = (request.user.as_ref(), Vec::new());
         let ((released, hold), shelf) = (std::io::pipe()?, Shelf::new());
@@ -58,7 +65,7 @@ impl Crew {
         let analyst = Worker::spawn(Options { user, keep: &keep }, |sender| {
             analyst::run(request, &for_analyst, shelf.as_ref(), &released, sender);
         });
-        let analyst = Member::new(analyst, "some stacks, names or lines", &mut gaps);
+        let analyst = Member::new(analyst, limits::ANALYSTS_MESSAGE_BYTES, "some stacks, names or lines", &mut gaps);
         drop(for_analyst);
         // Most jobs have no Python. But a worker that is started later could be taken for a part of the job, and
         // cannot be forked beside a sampler that is a thread.
@@ -72,15 +79,17 @@ impl Crew {
             python = start_python(request, &socket, &mut gaps);
         }
 
-        let keep = [to_analyst.as_raw_fd(), to_python.as_raw_fd()];
-        let plan = sampler::Plan::new(request, to_analyst, to_python, shelf);
+        let mut keep = vec![to_analyst.as_raw_fd(), to_python.as_raw_fd()];
+        keep.extend(post.as_deref().map(TripwirePost::sending_end));
+        keep.extend(request.tripwires.iter().map(AsRawFd::as_raw_fd));
+        let plan = sampler::Plan::new(request, to_analyst, to_python, shelf, post);
         let sampler = if plan.needs_ancestor() {
             Worker::spawn_thread(|sender| sampler::run(plan, sender))
         } else {
             Worker::spawn(Options { user: None, keep: &keep }, |sender| sampler::run(plan, sender))
         }?;
         Ok(Self {
-            sampler: Member::new(Ok(sampler), "some processes", &mut gaps),
+            sampler: Member::new(Ok(sampler), limits::SAMPLERS_MESSAGE_BYTES, Gap::SOME_PROCESSES, &mut gaps),
             analyst,
             python,
             for_python,
@@ -133,7 +142,8 @@ impl Crew {
 
 fn start_python(request: &Request, socket: &UnixStream, gaps: &mut Vec<Gap>) -> Member<Analysed> {
     let options = Options { user: request.user.as_ref(), keep: &[socket.as_raw_fd()] };
-    Member::new(Worker::spawn(options, |sender| python::run(request, socket, sender)), "some Python frames", gaps)
+    let reader = Worker::spawn(options, |sender| python::run(request, socket, sender));
+    Member::new(reader, limits::PYTHON_READERS_MESSAGE_BYTES, "some Python frames", gaps)
 }
 
 /// What a message means for its sender's part in the capture.
@@ -144,8 +154,9 @@ pub enum Progress {
 }
 
 impl<T: Serialize + DeserializeOwned> Member<T> {
-    fn new(worker: Result<Worker<T>, Error>, duty: &'static str, gaps: &mut Vec<Gap>) -> Self {
+    fn new(worker: Result<Worker<T>, Error>, budget: usize, duty: &'static str, gaps: &mut Vec<Gap>) -> Self {
         let worker = worker.map_err(|error| gaps.push(Gap::new(duty, error))).ok();
+        let worker = worker.map(|worker| worker.with_budget(budget));
         Self { released: worker.is_none(), worker, duty }
     }
 

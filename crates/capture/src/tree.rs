@@ -1,7 +1,7 @@
 //! The processes below one. Nothing here can block, except [`cpu_ms`].
 
-use crate::MAX_PROCESSES;
 use crate::kernel_file::{Directory, number, value};
+use crate::limits::MAX_PROCESSES;
 use crate::sampler::stat;
 use nix::unistd::{Pid, getpgid, getsid};
 use std::cell::OnceCell;
@@ -38,7 +38,7 @@ pub(crate) fn members(root: u32, with_orphans: bool, ours: &impl Fn(u32) -> bool
     let descend = |family: &mut Family<'_>, found: &mut BTreeSet<u32>, mut next: Vec<u32>| {
         while let Some(pid) = next.pop().filter(|_| found.len() <= 4 * MAX_PROCESSES) {
             if (pid == root || !ours(pid)) && found.insert(pid) {
-                next.extend(family.children(pid));
+                next.extend(family.children(pid, next.len()));
             }
         }
     };
@@ -79,15 +79,17 @@ impl Family<'_> {
         })
     }
 
-    fn children(&mut self, pid: u32) -> Vec<u32> {
+    /// `waiting` is the number of processes whose children are wanted next.
+    fn children(&mut self, pid: u32, waiting: usize) -> Vec<u32> {
         const FEW_THREADS: usize = 64;
         if self.by_parent.is_none() {
             // The directory has a link for each thread.
-            self.threads_read += self
-                .proc
-                .entry(&format!("{pid}/task"))
-                .map_or(0, |threads| (threads.st_nlink as usize).saturating_sub(2));
-            if self.lists_children && (self.threads_read <= FEW_THREADS || self.threads_read <= 2 * self.all().len()) {
+            let directory = self.proc.entry(&format!("{pid}/task"));
+            let threads = directory.map_or(0, |threads| (threads.st_nlink as usize).saturating_sub(2));
+            self.threads_read += threads;
+            // The processes of one job tend to be alike.
+            let expected = self.threads_read + waiting * threads;
+            if self.lists_children && (expected <= FEW_THREADS || expected <= 2 * self.all().len()) {
                 let Ok(threads) = self.proc.child(&format!("{pid}/task")) else { return Vec::new() };
                 let lists =
                     threads.numbers_in(".").into_iter().filter_map(|tid| threads.text(&format!("{tid}/children")).ok());

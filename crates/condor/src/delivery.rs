@@ -12,6 +12,7 @@ use whyhung_deliver::{Record, syslog};
 use whyhung_report::Report;
 use whyhung_requeue::stall::{self, Finding};
 use whyhung_requeue::{Attempt, Decision, Plan, not_done};
+use whyhung_settings::Stall;
 use whyhung_snapshot::{Snapshot, Trigger, text};
 
 /// The access point's clock decides when a limit is reached, and may be a little ahead of ours.
@@ -40,20 +41,20 @@ pub struct State {
 }
 
 /// `announce` gets the new state before anything is sent, since sending may never end, and again with the line.
-pub fn deliver(job: &Job, mut snapshot: Snapshot, state: &State, may_end: bool, announce: impl Fn(State)) {
+pub fn deliver(job: &Job, mut snapshot: Snapshot, state: &State, stall: Option<Stall>, announce: impl Fn(State)) {
     job.describe(&mut snapshot);
     let mut report = report_directory::build([Ok(snapshot.clone())]);
     let is_late = job.deadline().is_some_and(|deadline| SystemTime::now() + CLOCK_SLACK >= deadline);
     let signature = report.verdict.signature.clone();
-    let said = match snapshot.trigger {
-        Trigger::Stall => match stall::judge(&report, state.suspected) {
-            Finding::Hung { certain: true } if may_end && job.has_policy() => Said::Hold,
-            Finding::Hung { .. } if state.said != Said::Final(signature.clone()) => Said::Final(signature),
+    let said = match (snapshot.trigger, stall) {
+        (Trigger::Stall, Some(stall)) => match stall::judge(&report, stall, state.suspected) {
+            Finding::End if job.has_policy() => Said::Hold,
+            Finding::End | Finding::Hung if state.said != Said::Final(signature.clone()) => Said::Final(signature),
             finding => return announce(State { suspected: finding == Finding::LookAgain, ..state.clone() }),
         },
         // A large cluster's index cannot be taken back, so there it takes a hang.
-        Trigger::Deadline if home::is_in_large_cluster(job) && !report.verdict.class.is_hang() => return,
-        Trigger::Deadline if state.said == Said::Nothing => Said::Provisional,
+        (Trigger::Deadline, _) if home::is_in_large_cluster(job) && !report.verdict.class.is_hang() => return,
+        (Trigger::Deadline, _) if state.said == Said::Nothing => Said::Provisional,
         _ => Said::Final(signature),
     };
     let is_kept = snapshot.trigger != Trigger::Signal || is_late || !report.verdict.clears_job();

@@ -93,8 +93,8 @@ impl Observer for Watch<'_> {
         self.hear(Instant::now());
         // The report that we ended the job for is the one to keep, with its one decision.
         if self.state.said != Said::Hold {
-            let (job, may_end) = (self.job, self.stall.is_some_and(|stall| stall.end));
-            self.start(|state, announce| delivery::deliver(job, snapshot, state, may_end, announce));
+            let (job, stall) = (self.job, self.stall);
+            self.start(|state, announce| delivery::deliver(job, snapshot, state, stall, announce));
         }
     }
 

@@ -17,6 +17,7 @@
       - MPI_{Wait,Test}{,all,any,some} MPI_Sendrecv{,_replace} MPI_{Iprobe,Improbe,Isend,Issend,Irecv,Start,Startall}
       - MPI_Win_{lock,unlock,flush}* MPI_Win_{start,complete,wait,test} MPI_{Put,Get,Accumulate,Get_accumulate,Fetch_and_op}
       - MPI_Compare_and_swap MPI_Buffer_detach MPI_File_*_shared shmem_{quiet,*wait_until}
+    polling: ["MPI_Test{,all,any,some} MPI_{Iprobe,Improbe,Win_test}"]
     library: ["MPI::*", "boost::mpi::*", pyx_*mpi4py*]
   programs:
     launcher:

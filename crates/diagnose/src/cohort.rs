@@ -33,6 +33,14 @@ pub struct Traits {
     pub chained: bool,
     /// That process only naps, and will serve it again.
     pub served: bool,
+    /// That process has read or written since the earlier look.
+    pub peer_moves_data: bool,
+    /// See [`crate::thread::Seen::measured`].
+    pub measured: bool,
+    /// Its wait has a timeout, or a timer may end it.
+    pub gives_up: bool,
+    /// Its call between ranks may be under way, over a fabric or in the program's own operator.
+    pub may_be_slow: bool,
     pub long_sleep: bool,
     pub loader_worker: bool,
     /// Its exchange with other ranks runs on GPUs.

@@ -86,7 +86,7 @@ impl Facts<'_> {
                 None => format!("thread {tid} holds"),
             };
             let wanted = match &seen.thread.wait {
-                Some(Wait::Mutex { address, name, owner, owner_exited }) => {
+                Some(Wait::Mutex { address, name, owner, owner_exited, .. }) => {
                     let mutex = name.clone().unwrap_or_else(|| format!("at {address:#x}"));
                     let owner = if *owner_exited {
                         format!("thread {owner} held when it exited, or when the process forked")
@@ -95,7 +95,7 @@ impl Facts<'_> {
                     };
                     format!("waits for mutex {mutex}, which {owner}")
                 }
-                Some(Wait::Join { tid }) => format!("waits for thread {tid} to end"),
+                Some(Wait::Join { tid, .. }) => format!("waits for thread {tid} to end"),
                 _ if involved.len() == 1 => return None,
                 _ if seen.activity == Activity::AllocatorLock => {
                     match self.table.frame(seen.stack, |reading| reading.foreign_lock) {
@@ -144,10 +144,7 @@ impl Facts<'_> {
     }
 
     fn wait(&self, seen: &Seen) -> Option<String> {
-        let wait = match seen.thread.wait.as_ref()? {
-            Wait::Poll { on_only: Some(only), .. } => only,
-            wait => wait,
-        };
+        let wait = seen.thread.wait.as_ref()?.object();
         let descriptor = |fd: u32| match fd {
             0 => "standard input".into(),
             1 => "standard output".into(),
@@ -178,6 +175,7 @@ impl Facts<'_> {
                 format!("Its {} is a pipe whose other end is {end}.", descriptor(*fd))
             }
             Wait::Terminal { fd, .. } => format!("Its {} is a terminal.", descriptor(*fd)),
+            Wait::Socket { .. } if seen.activity == Activity::Sleep => return None,
             Wait::Socket { peer_pid: Some(pid), .. } => {
                 format!("The socket's other end is held by {}.", self.process(*pid))
             }

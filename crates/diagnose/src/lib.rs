@@ -15,6 +15,7 @@ mod ranks;
 mod reading;
 mod report;
 mod rules;
+mod standstill;
 mod surroundings;
 mod table;
 mod thread;
@@ -29,11 +30,23 @@ pub use verdict::*;
 
 use whyhung_snapshot::Snapshot;
 
+/// The calls whose length only a tripwire can measure: each thread, and how many frames lie outside its call.
+///
+/// It reads the site's own frames from their file, so call it in a worker.
+pub fn calls_to_watch(snapshot: &Snapshot) -> Vec<(u32, u32)> {
+    let knowledge = Knowledge::for_site().unwrap_or_else(|_| Knowledge::builtin());
+    let mut table = table::Table::new(&knowledge);
+    let stacks = node::add_stacks(snapshot, &mut table);
+    let node = node::NodeView::new(snapshot, &stacks, &table);
+    let threads = node.processes.iter().flat_map(|viewed| &viewed.threads).filter(|seen| !seen.helper);
+    threads.filter_map(|seen| Some((seen.thread.tid, seen.call_to_watch?))).collect()
+}
+
 impl Report {
     /// Takes one snapshot per node, in any order, and holds only one at a time. Of two from one node the first stands.
     pub fn build(snapshots: impl IntoIterator<Item = Snapshot>, knowledge: &Knowledge) -> Report {
         let merged = merge::merge(snapshots, knowledge);
-        let (verdict, suspects) = rules::decide(&merged);
+        let (verdict, progress, suspects) = rules::decide(&merged);
         let merge::Merged { table, groups, mut surroundings, .. } = merged;
         let memory = surroundings.memory_summary();
         surroundings.nodes.sort_by_cached_key(|node| (node.ranks.iter().next().unwrap_or(u32::MAX), node.name.clone()));
@@ -43,8 +56,9 @@ impl Report {
             taken: surroundings.taken,
             pasted: surroundings.pasted,
             job: surroundings.job,
-            requeue: Requeue::advise(&verdict, !surroundings.missing_nodes.is_empty()),
+            requeue: Requeue::advise(&verdict, &progress, !surroundings.missing_nodes.is_empty()),
             verdict,
+            progress,
             memory,
             groups: groups.finish(&table, &suspects),
             nodes: surroundings.nodes,

@@ -8,6 +8,7 @@ use crate::knowledge::Knowledge;
 use crate::node::{NodeView, add_stacks};
 use crate::process::{Lead, MAX_INVOLVED, Viewed};
 use crate::ranks::RanksBuilder;
+use crate::standstill::{Standstill, WayOut};
 use crate::surroundings::Surroundings;
 use crate::table::{Interner, Table};
 use crate::thread::Pace;
@@ -20,6 +21,7 @@ pub struct Merged<'a> {
     pub cohorts: Vec<Cohort>,
     pub groups: Groups,
     pub surroundings: Surroundings,
+    pub standstill: Standstill,
 }
 
 #[derive(Default)]
@@ -75,10 +77,12 @@ pub fn merge(snapshots: impl IntoIterator<Item = Snapshot>, knowledge: &Knowledg
     let mut table = Table::new(knowledge);
     let no_stack = table.add(std::iter::empty());
     let (mut cohorts, mut groups, mut surroundings) = (Cohorts::default(), Groups::default(), Surroundings::default());
+    let mut standstill = Standstill::new();
     for snapshot in snapshots {
         let Some(node) = surroundings.add(&snapshot) else { continue };
         let stacks = add_stacks(&snapshot, &mut table);
         let view = NodeView::new(&snapshot, &stacks, &table);
+        standstill.add(&snapshot, &view);
         let alive: HashSet<_> = view
             .processes
             .iter()
@@ -128,7 +132,10 @@ pub fn merge(snapshots: impl IntoIterator<Item = Snapshot>, knowledge: &Knowledg
     // The order in which the nodes arrived must not show in the report.
     cohorts.sort_by_key(|cohort| (cohort.ranks.iter().next().unwrap_or(u32::MAX), cohort.pid));
     surroundings.finish();
-    Merged { table, cohorts, groups, surroundings }
+    if !surroundings.missing_nodes.is_empty() || surroundings.pasted {
+        standstill.note(WayOut::Unseen, None);
+    }
+    Merged { table, cohorts, groups, surroundings, standstill }
 }
 
 fn ended() -> Situation {

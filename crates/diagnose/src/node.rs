@@ -7,7 +7,7 @@ use crate::process::{Lead, Viewed, sleeps_long};
 use crate::table::Table;
 use crate::thread::{Context, Pace, Seen};
 use std::collections::{HashMap, HashSet};
-use whyhung_snapshot::{FrameKind, Gap, Origin, Process, Snapshot, Tick, Wait};
+use whyhung_snapshot::{FrameKind, Gap, Origin, Process, Snapshot, Wait};
 
 /// How far up the process tree a launcher or a napping child is looked for.
 const MAX_ANCESTORS: usize = 16;
@@ -39,7 +39,7 @@ impl<'a> NodeView<'a> {
         let pasted = snapshot.origin == Origin::Paste;
         let unreadable = snapshot.gaps.iter().filter(|gap| gap.blocked && gap.what == Gap::MEMORY_AND_STACKS);
         let locked_memory = unreadable.filter_map(|gap| gap.pid).collect();
-        let context = Context { table, pasted, dormant_ms: dormant_ms(&snapshot.history), locked_memory };
+        let context = Context { table, pasted, locked_memory };
         let knowledge = table.knowledge;
         let (mut programs, mut thread_names) = (HashMap::new(), HashMap::new());
         let mut view = |process: &'a Process| {
@@ -80,10 +80,7 @@ impl<'a> NodeView<'a> {
     pub fn situation(&self, viewed: &Viewed<'a>, lead: &Lead, pace: Pace) -> Situation {
         let (process, seen) = (viewed.process, &viewed.threads[lead.thread]);
         let reading = self.table.reading(seen.stack);
-        let wait = match &seen.thread.wait {
-            Some(Wait::Poll { on_only: Some(only), .. }) => Some(&**only),
-            wait => wait.as_ref(),
-        };
+        let wait = seen.thread.wait.as_ref().map(Wait::object);
         let peers = match wait {
             Some(Wait::Pipe { peers, .. }) => &peers[..],
             Some(Wait::Socket { peer_pid: peer, .. } | Wait::FileLock { holder: peer, .. }) => peer.as_slice(),
@@ -112,7 +109,11 @@ impl<'a> NodeView<'a> {
             proved: lead.proved,
             doubtful: lead.doubtful,
             chained: peers.clone().next().is_some(),
-            served: peers.any(|peer| self.napping.contains(&peer.process.pid)),
+            served: peers.clone().any(|peer| self.napping.contains(&peer.process.pid)),
+            peer_moves_data: peers.any(|peer| peer.process.io_quiet_ms == Some(0)),
+            measured: seen.measured,
+            gives_up: seen.has_timeout() || process.may_have_timer,
+            may_be_slow: lead.activity.call().is_some() && self.may_be_slow(viewed, seen),
             long_sleep: sleeps_long(seen),
             loader_worker: viewed.roles.and(reading.roles).has(Role::LoaderWorker),
             on_gpu: lead.activity.call().is_some() && self.exchanges_on_gpu(viewed, seen),
@@ -148,6 +149,17 @@ impl<'a> NodeView<'a> {
             && viewed.threads.iter().all(|other| other.thread.tid == seen.thread.tid || !other.ran_meanwhile())
     }
 
+    /// Whether a call between ranks could be getting on in a way that nothing here measures.
+    fn may_be_slow(&self, viewed: &Viewed, seen: &Seen) -> bool {
+        const FABRICS: [&str; 4] = ["/dev/infiniband/", "/dev/cxi", "/dev/hfi1", "/dev/kgni"];
+        let process = viewed.process;
+        let on_fabric = process.files.iter().any(|file| FABRICS.iter().any(|device| file.path.starts_with(device)));
+        // A reduction may run the program's own operator, for as long as that takes.
+        let call = self.table.reading(seen.stack).call.unwrap_or(0);
+        let calls_back = self.table.frames(seen.stack).take(call).any(|frame| frame.is_program());
+        on_fabric || calls_back || seen.may_transfer() || process.io_quiet_ms == Some(0)
+    }
+
     /// Where the wait names no file: the mount of the right kind, if all of the process's open files agree on it.
     fn only_mount(&self, process: &Process, activity: Activity) -> Option<String> {
         let role = match activity {
@@ -162,25 +174,11 @@ impl<'a> NodeView<'a> {
     }
 
     /// Python's frames do not name the backend of a collective. It is NCCL unless some thread shows another.
-    fn exchanges_on_gpu(&self, viewed: &Viewed, seen: &Seen) -> bool {
+    pub fn exchanges_on_gpu(&self, viewed: &Viewed, seen: &Seen) -> bool {
         let roles = self.table.reading(seen.stack).roles;
         let on_cpu = |seen: &Seen| self.table.reading(seen.stack).roles.has(Role::Communication);
         let native =
             || self.table.frames(seen.stack).any(|f| f.meets(Roles::CALLS) && f.frame.kind == FrameKind::Native);
         roles.meets(Roles::of(&[Role::GpuCommunication, Role::Gpu])) || !viewed.threads.iter().any(on_cpu) && !native()
     }
-}
-
-/// For how long, up to the last tick, the job used less than a thousandth of one CPU and wrote no output.
-fn dormant_ms(history: &[Tick]) -> u64 {
-    let quiet = |pair: &&[Tick]| {
-        let used = pair[1].cpu_ms.zip(pair[0].cpu_ms).map(|(after, before)| after.saturating_sub(before));
-        used.is_some_and(|ms| ms.saturating_mul(1000) <= pair[1].at_ms.abs_diff(pair[0].at_ms))
-            && pair[0].output_bytes == pair[1].output_bytes
-    };
-    history
-        .windows(2)
-        .rev()
-        .take_while(quiet)
-        .fold(0, |ms, pair| pair[1].at_ms.abs_diff(pair[0].at_ms).saturating_add(ms))
 }

@@ -46,7 +46,7 @@ impl<'a> Viewed<'a> {
             viewed.threads.iter_mut().for_each(|seen| seen.helper = true);
         }
         let moves_data = process.io_bytes_moved.is_some_and(|bytes| bytes >= WORKING_BYTES) && !viewed.is_bystander();
-        let moves_data = moves_data && !process.dumping_core || viewed.threads.iter().any(|seen| seen.transfers);
+        let moves_data = moves_data && !process.dumping_core || viewed.threads.iter().any(Seen::transfers);
         let own = || viewed.threads.iter().enumerate().filter(|(_, seen)| !seen.helper);
         let worker = (own().filter(|(_, seen)| seen.pace == Pace::Working))
             .min_by_key(|(_, seen)| (seen.activity != Activity::Compute, !seen.main))
@@ -195,14 +195,16 @@ impl<'a> Viewed<'a> {
         let seen = &self.threads[waiter];
         match seen.thread.wait {
             Some(Wait::Mutex { owner, owner_exited, .. }) if seen.pace == Pace::Still => Some((owner, owner_exited)),
-            Some(Wait::Join { tid }) if seen.pace == Pace::Still => Some((tid, false)),
+            Some(Wait::Join { tid, .. }) if seen.pace == Pace::Still => Some((tid, false)),
             _ => None,
         }
     }
 
-    /// Threads that wait for each other in a ring, or for a lock whose owner is gone.
+    /// Threads that wait for each other in a ring, or for a lock whose owner is gone. One that will give up at a
+    /// timeout breaks the ring.
     fn deadlock(&self) -> Option<Lead> {
-        let waiters = || (0..self.threads.len()).filter(|&index| self.owner_of(index).is_some());
+        let waits_for_good = |index: &usize| self.owner_of(*index).is_some() && !self.threads[*index].has_timeout();
+        let waiters = || (0..self.threads.len()).filter(waits_for_good);
         let proof = |thread: usize, involved: Vec<usize>| {
             let in_allocator = self.threads[thread].activity == Activity::AllocatorLock && involved.len() < 2;
             let activity = if in_allocator { Activity::AllocatorLock } else { Activity::Lock };

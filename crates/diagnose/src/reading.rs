@@ -299,8 +299,14 @@ fn read_library_call(frames: &[&KnownFrame], way: Option<Role>, reading: &mut Re
         let call = named.or_else(|| outermost(Roles::BETWEEN_RANKS));
         let inside = &frames[..call.unwrap_or(0)];
         let own_operator = inside.first().is_some_and(|frame| frame.is_program()) && !roles.has(Role::Polling);
-        let copies = inside.iter().any(|frame| frame.has(Role::Transfer) && !frame.has(Role::Runtime))
-            || inside.first().is_some_and(|frame| frame.has(Role::Transfer));
+        let is_copy = |(index, frame): (usize, &&KnownFrame)| {
+            frame.has(Role::Transfer) && (index == 0 || !frame.has(Role::Runtime))
+        };
+        // An event loop copies its own tables at every turn, which is no message.
+        let caller = inside.iter().find(|frame| !frame.has(Role::Transfer));
+        let for_event_loop = inside.first().is_some_and(|frame| frame.has(Role::Transfer))
+            && caller.is_some_and(|caller| caller.meets(Roles::of(&[Role::Runtime, Role::Poll])));
+        let copies = inside.iter().enumerate().any(is_copy) && !for_event_loop;
         reading.transfers = way.is_none() && (copies || own_operator);
         (Activity::Exchange(kind), call)
     } else if roles.has(Role::Gpu) {

@@ -1,6 +1,6 @@
 //! Everything that is said about a job, as plain data. Its JSON Schema is published.
 
-use crate::{Ranks, Requeue, Verdict};
+use crate::{Progress, Ranks, Requeue, Verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -25,6 +25,8 @@ pub struct Report {
     #[schemars(with = "JobSchema")]
     pub job: Job,
     pub verdict: Verdict,
+    #[serde(default)]
+    pub progress: Progress,
     pub requeue: Requeue,
     pub memory: Memory,
     /// Each distinct stack: the suspects' first, idle ones last.

@@ -156,16 +156,24 @@ impl Surroundings {
     }
 }
 
-/// The running threads that were not seen in user space. Only a stop shows native frames, and it takes effect there.
+/// The running threads that no sample of this look found in user space.
 fn running_in_kernel(snapshot: &Snapshot) -> HashSet<u32> {
     let is_native = |frame: &Frame| frame.kind == FrameKind::Native;
-    let stopped = |sample: &Sample| sample.stack.is_some_and(|stack| snapshot.stacks.frames(stack).any(is_native));
-    let threads = snapshot.processes.iter().flat_map(|process| {
-        // A process in its exit carries its stacks from an earlier look.
-        let runs = move |last: &Sample| last.state == Some(State::Running) && (process.exiting || !stopped(last));
-        process.threads.iter().filter(move |thread| thread.samples.last().is_some_and(runs))
-    });
-    threads.map(|thread| thread.tid).collect()
+    let in_user_space = |sample: &Sample| {
+        let is_unwound = sample.stack.is_some_and(|stack| snapshot.stacks.frames(stack).any(is_native));
+        sample.at_ms >= 0 && is_unwound && !sample.in_kernel
+    };
+    let mut tids = HashSet::new();
+    for process in &snapshot.processes {
+        for thread in &process.threads {
+            let runs = thread.samples.last().is_some_and(|last| last.state == Some(State::Running));
+            // A process in its exit carries its stacks from an earlier look.
+            if runs && (process.exiting || !thread.samples.iter().any(in_user_space)) {
+                tids.insert(thread.tid);
+            }
+        }
+    }
+    tids
 }
 
 pub fn pressure_percent(memory: &Memory) -> Option<u32> {

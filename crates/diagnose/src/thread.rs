@@ -2,12 +2,11 @@
 
 use crate::activity::Activity;
 use crate::knowledge::{Role, Roles};
+use crate::rules::MINUTE_MS;
 use crate::table::Table;
 use std::collections::HashSet;
-use whyhung_snapshot::{Process, Sample, State, Thread, Wait};
+use whyhung_snapshot::{FrameKind, Process, Sample, State, Thread, Wait};
 
-/// The CPU time that stopping a blocked thread to read its registers may cost it.
-const DISTURBANCE_US: u64 = 150;
 /// A thread that uses less of a CPU than this only wakes to look around.
 const DOZING_PERCENT: u64 = 10;
 /// The same for a thread that blocks, and wakes only when a timeout runs out.
@@ -35,21 +34,23 @@ pub struct Seen<'a> {
     pub stack: usize,
     pub activity: Activity,
     pub pace: Pace,
-    /// How long it is known to have stayed in its call.
+    /// For how long every sample has found it in its call.
     pub still_ms: u64,
+    /// It is measured not to have left the call in that time. Samples alone cannot tell a wait from a loop.
+    pub measured: bool,
+    /// How many frames lie outside the call that it was last in, if a tripwire there could measure its stay.
+    pub call_to_watch: Option<u32>,
     /// It serves a library, and what it does is not the program's work.
     pub helper: bool,
     /// It spins or was sampled while running.
     pub running: bool,
-    /// Some sample caught it moving a message.
-    pub transfers: bool,
+    /// How many samples of this look caught it moving a message, and how many there are.
+    transfer_samples: (usize, usize),
 }
 
 pub struct Context<'a> {
     pub table: &'a Table<'a>,
     pub pasted: bool,
-    /// How long the whole job has used no CPU on this node.
-    pub dormant_ms: u64,
     /// The processes whose memory could not be read because its lock was held.
     pub locked_memory: HashSet<u32>,
 }
@@ -77,6 +78,7 @@ impl<'a> Seen<'a> {
         let typical = typical.map_or(samples.len() - 1, |index| window + index);
         let (stack, table) = (stacks[typical], context.table);
         let reading = table.reading(stack);
+        let transfers = stacks[window..].iter().filter(|&&stack| table.reading(stack).transfers).count();
         let mut seen = Self {
             thread,
             main: thread.tid == process.pid,
@@ -84,9 +86,11 @@ impl<'a> Seen<'a> {
             activity: reading.activity,
             pace: Pace::Unseen,
             still_ms: 0,
+            measured: false,
+            call_to_watch: None,
             helper: roles.and(reading.roles).meets(Roles::of(&[Role::Helper, Role::Launcher])),
             running: samples[typical].state == Some(State::Running),
-            transfers: stacks[window..].iter().any(|&stack| table.reading(stack).transfers),
+            transfer_samples: (transfers, samples.len() - window),
         };
         if context.pasted {
             seen.read_pasted(last, context);
@@ -95,6 +99,20 @@ impl<'a> Seen<'a> {
             seen.measure(process, stacks, window, busy, context);
         }
         Some(seen)
+    }
+
+    /// Whether most samples caught it moving a message. Among hundreds of ranks that only spin, one sample or another
+    /// always falls on a small copy.
+    pub fn transfers(&self) -> bool {
+        2 * self.transfer_samples.0 > self.transfer_samples.1
+    }
+
+    pub fn may_transfer(&self) -> bool {
+        self.transfer_samples.0 > 0
+    }
+
+    pub fn has_timeout(&self) -> bool {
+        self.thread.wait.as_ref().is_some_and(Wait::has_timeout)
     }
 
     /// Between the samples of this look.
@@ -115,12 +133,12 @@ impl<'a> Seen<'a> {
             (Activity::Wait, _) if self.main && reading.roles.has(Role::Pool) => Activity::PoolWait,
             (activity, _) => activity,
         };
-        (self.still_ms, self.transfers) = (self.thread.blocked_ms.unwrap_or(0), false);
+        (self.still_ms, self.transfer_samples.0) = (self.thread.blocked_ms.unwrap_or(0), 0);
         self.pace = if self.activity == Activity::Compute { Pace::Unseen } else { Pace::Still };
     }
 
     fn has_native_frames(&self, context: &Context) -> bool {
-        context.table.frames(self.stack).any(|frame| frame.frame.kind == whyhung_snapshot::FrameKind::Native)
+        context.table.frames(self.stack).any(|frame| frame.frame.kind == FrameKind::Native)
     }
 
     /// The kernel's word on the wait counts for more than the names of functions.
@@ -146,13 +164,13 @@ impl<'a> Seen<'a> {
                 let by_stack = if by_stack.is_in_kernel() { reading.in_user_space } else { by_stack };
                 // To open a FIFO that lies on a network filesystem is not to wait for that filesystem.
                 let other_wait = state != Some(State::Uninterruptible) && reading.roles.has(Role::Fifo);
-                let gives_up = matches!(self.thread.wait, Some(whyhung_snapshot::Wait::Futex { timed: true, .. }));
+                let gives_up = self.has_timeout();
                 let by_kernel = self
                     .thread
                     .wait
                     .as_ref()
                     .filter(|_| !other_wait)
-                    .and_then(|wait| waiting_for(wait, by_stack, context));
+                    .and_then(|wait| waiting_for(wait, process, by_stack, context));
                 by_kernel.unwrap_or(match by_stack {
                     _ if state == Some(State::Uninterruptible) && by_stack != Child => {
                         if context.locked_memory.contains(&process.pid) { MmapLock } else { Disk }
@@ -168,33 +186,67 @@ impl<'a> Seen<'a> {
         };
     }
 
+    /// How long it has been blocked, by its own counters and by the data on its socket.
+    pub fn blocked_ms(&self) -> u64 {
+        let blocked_ms = self.thread.blocked_ms.filter(|_| !self.running).unwrap_or(0);
+        blocked_ms.min(self.socket_quiet_ms().unwrap_or(u64::MAX))
+    }
+
+    /// A sender sleeps on while its buffer drains, so its own counters do not show that data is moving.
+    fn socket_quiet_ms(&self) -> Option<u64> {
+        match self.thread.wait.as_ref()?.object() {
+            Wait::Socket { quiet_ms, .. } => *quiet_ms,
+            _ => None,
+        }
+    }
+
     fn measure(&mut self, process: &Process, stacks: &[usize], window: usize, busy: bool, context: &Context) {
-        let samples = &self.thread.samples[..];
+        let (samples, table) = (&self.thread.samples[..], context.table);
         let now = samples[samples.len() - 1].at_ms;
         let age = |index: usize| now.saturating_sub(samples[index].at_ms).max(0) as u64;
-        let blocked_ms = self.thread.blocked_ms.filter(|_| !self.running).unwrap_or(0);
-        let moved_bytes = process.io_bytes_moved.is_some_and(|bytes| bytes > 0);
+        let blocked_ms = self.blocked_ms();
         let (mut since, mut verdict) = (samples.len() - 1, None);
         while since > 0 {
             let blocked = blocked_ms >= age(since - 1).max(1);
             let pair = [since - 1, since].map(|index| (&samples[index], stacks[index]));
-            verdict = if blocked { Some(true) } else { self.stayed(pair, moved_bytes, context.table) };
+            verdict = if blocked { Some(true) } else { self.stayed(pair, table) };
             if verdict != Some(true) {
                 break;
             }
             since -= 1;
         }
-        let watched = window + 1 < samples.len();
-        let still = if watched { since <= window } else { blocked_ms >= LONE_SAMPLE_MS };
-        self.still_ms = age(since).max(blocked_ms).max(if self.running { 0 } else { context.dormant_ms });
+        let compared = window + 1 < samples.len();
+        let mut still = if compared { since <= window } else { blocked_ms >= LONE_SAMPLE_MS };
+        let (mut agreed_ms, mut measured_ms) = (age(since).min(self.socket_quiet_ms().unwrap_or(u64::MAX)), blocked_ms);
+
+        let watched =
+            (window..samples.len()).rev().find_map(|index| Some((samples[index].watched_call?, stacks[index])));
+        if let Some((call, stack)) =
+            watched.filter(|(call, stack)| call.callers as usize >= table.reading(*stack).callers)
+        {
+            measured_ms = measured_ms.max(call.lasted_ms);
+            // A frame inside the call, a poll and a nap all return while the wait goes on.
+            let polls = table.frame(stack, |reading| reading.call).is_some_and(|frame| frame.has(Role::Polling));
+            if call.callers as usize == table.reading(stack).callers && !polls && !self.activity.may_doze() {
+                agreed_ms = 0;
+                if call.returned {
+                    (still, verdict) = (false, Some(false));
+                }
+            }
+        }
+        self.measured = measured_ms >= agreed_ms.min(MINUTE_MS);
+        self.still_ms = if self.measured { measured_ms } else { agreed_ms };
+
         let allocating = self.activity == Activity::Allocating && self.still_ms < ALLOCATION_MS;
         self.pace = if self.activity == Activity::Compute || allocating {
             self.activity = Activity::Compute;
             // The CPU that a process uses to die is not the job's work.
             if process.exiting { Pace::Unseen } else { Pace::Working }
+        } else if self.creeps(process, stacks, window, table) {
+            Pace::Working
         } else if still {
             Pace::Still
-        } else if !watched || verdict.is_none() {
+        } else if !compared || verdict.is_none() {
             Pace::Unseen
         } else if !matches!(self.activity, Activity::Idle | Activity::CoreDump) && (busy || !self.activity.may_doze()) {
             Pace::Working
@@ -202,17 +254,38 @@ impl<'a> Seen<'a> {
             Pace::Stirring
         };
         if self.pace != Pace::Still {
-            self.still_ms = 0;
+            (self.still_ms, self.measured) = (0, false);
+        }
+        if self.pace == Pace::Still || allocating {
+            self.call_to_watch = self.call_worth_watching(stacks, window, table);
         }
     }
 
+    /// Whether it waits for data in the same place as at the earlier look, and has had some in the later half of the
+    /// time between. That is a slow transfer, or a loop of requests.
+    fn creeps(&self, process: &Process, stacks: &[usize], window: usize, table: &Table) -> bool {
+        let Some(earlier) = window.checked_sub(1) else { return false };
+        let between_ms = self.thread.samples[earlier].at_ms.unsigned_abs();
+        let quiet_ms = self.socket_quiet_ms().or((process.io_quiet_ms == Some(0)).then(|| self.blocked_ms()));
+        matches!(self.activity, Activity::Socket | Activity::Stdin | Activity::PipeWrite)
+            && table.stack(stacks[earlier]).place == table.stack(self.stack).place
+            && quiet_ms.is_some_and(|quiet_ms| quiet_ms < between_ms / 2)
+    }
+
+    /// A thread that blocks for good needs no tripwire, and neither does one whose wait could not be a hang.
+    fn call_worth_watching(&self, stacks: &[usize], window: usize, table: &Table) -> Option<u32> {
+        let wakes = self.ran_meanwhile() || self.has_timeout();
+        let may_hang = !self.activity.is_passive() && self.activity != Activity::Sleep;
+        let has_native_frames =
+            |stack: &&usize| table.frames(**stack).any(|frame| frame.frame.kind == FrameKind::Native);
+        let reading = table.reading(*stacks[window..].iter().rfind(has_native_frames)?);
+        let mut watched = self.thread.samples[window..].iter().filter_map(|sample| sample.watched_call);
+        let is_watched = watched.any(|call| call.callers as usize == reading.callers);
+        (wakes && may_hang && !is_watched && reading.callers > 0).then_some(reading.callers as u32)
+    }
+
     /// Whether it stayed in one call from one sample to the next.
-    fn stayed(
-        &self,
-        [(before, from), (after, to)]: [(&Sample, usize); 2],
-        moved_bytes: bool,
-        table: &Table,
-    ) -> Option<bool> {
+    fn stayed(&self, [(before, from), (after, to)]: [(&Sample, usize); 2], table: &Table) -> Option<bool> {
         let unwound = before.stack.is_some() && after.stack.is_some();
         let reading = table.reading(to);
         // A thread that only wakes to look around may be caught awake, a few frames away from its wait.
@@ -222,8 +295,7 @@ impl<'a> Seen<'a> {
             return Some(dozing && awake);
         }
         let ran_us = after.cpu_us.zip(before.cpu_us).map(|(after, before)| after.saturating_sub(before));
-        let tolerance = if moved_bytes { 0 } else { DISTURBANCE_US };
-        if !awake && ran_us.is_some_and(|us| us <= tolerance) || dozing {
+        if !awake && ran_us == Some(0) || dozing {
             return Some(true);
         }
         // A loop whose counter is a global leaves its frames unchanged, but a thread that blocks uses no CPU.
@@ -244,7 +316,7 @@ fn cpu_percent(before: &Sample, after: &Sample) -> Option<u64> {
 }
 
 /// What a wait that the kernel reports amounts to, where it adds to what the stack says.
-fn waiting_for(wait: &Wait, by_stack: Activity, context: &Context) -> Option<Activity> {
+fn waiting_for(wait: &Wait, process: &Process, by_stack: Activity, context: &Context) -> Option<Activity> {
     use whyhung_snapshot::Wait as On;
     // A library's own use of a socket, a pipe or a sleep is part of what the library waits for.
     let plain = matches!(
@@ -270,7 +342,11 @@ fn waiting_for(wait: &Wait, by_stack: Activity, context: &Context) -> Option<Act
         On::Sleep { .. } => Activity::Sleep,
         On::Join { .. } => Activity::Join,
         On::Child { .. } => Activity::Child,
-        On::Poll { on_only: Some(only), .. } => return waiting_for(only, by_stack, context),
+        // An event loop with nothing to do but a timer still listens to the socket through which it wakes itself.
+        On::Poll { timeout_ms: Some(_), on_only: Some(only) } if matches!(**only, On::Socket { peer_pid, peer: None, .. } if peer_pid == Some(process.pid)) => {
+            Activity::Sleep
+        }
+        On::Poll { on_only: Some(only), .. } => return waiting_for(only, process, by_stack, context),
         _ => return None,
     })
 }

@@ -116,7 +116,7 @@ impl Fault {
 }
 
 vocabulary! {
-    /// High confidence needs a proof or a minute of observation.
+    /// High confidence in a hang needs a proof, or a measured minute in which the job stood still.
     Confidence {
         #[default]
         Low = "low",
@@ -153,6 +153,28 @@ impl Verdict {
     }
 }
 
+vocabulary! {
+    /// Whether the job was getting anywhere.
+    Motion {
+        /// Some of it was working.
+        Moving = "moving",
+        /// Every thread that does its work was measured not to move.
+        Still = "still",
+        #[default]
+        Unknown = "unknown",
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Progress {
+    pub state: Motion,
+    /// For how long the job was measured to stand still.
+    pub still_s: Option<u64>,
+    /// Nothing could set it going again: all of it was seen, no wait has a timeout or leads out of the job, and it
+    /// has no terminal.
+    pub is_final: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Requeue {
     pub recommended: bool,
@@ -162,8 +184,10 @@ pub struct Requeue {
 }
 
 impl Requeue {
-    /// Whether an unchanged rerun would probably get further, going by the verdict alone.
-    pub(crate) fn advise(verdict: &Verdict, nodes_missing: bool) -> Self {
+    pub const STILL_WORKING: &str = "a part of the job was still working, and a rerun would start that again";
+
+    /// Whether an unchanged rerun would probably get further, going by the diagnosis alone.
+    pub(crate) fn advise(verdict: &Verdict, progress: &Progress, nodes_missing: bool) -> Self {
         let (recommended, reason) = match (verdict.class, verdict.fault) {
             (Class::Progressing | Class::SlowStraggler, _) => (false, "the job was working and only needs more time"),
             (Class::Sleeping, _) => (false, "the program was sleeping by its own choice, and would again"),
@@ -171,6 +195,7 @@ impl Requeue {
                 (false, "a rerun would run short of memory again")
             }
             (Class::Unknown, _) => (false, "the cause is not known"),
+            _ if progress.state == Motion::Moving => (false, Self::STILL_WORKING),
             _ if verdict.confidence == Confidence::Low => (false, "the verdict is of low confidence"),
             (_, Fault::Node) => (true, "the fault is in a node, so a rerun on other nodes should get further"),
             (_, Fault::Filesystem) => (true, "the fault is in a filesystem, so a later rerun should get further"),

@@ -5,7 +5,7 @@ pub mod stall;
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
-use whyhung_diagnose::{Confidence, Fault, Report, Requeue};
+use whyhung_diagnose::{Confidence, Fault, Motion, Report, Requeue};
 use whyhung_settings::{RequeueMode, RequeueSettings};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(300);
@@ -81,6 +81,9 @@ fn recommend(report: &Report, settings: &RequeueSettings, attempt: Attempt<'_>) 
         (true, None | Some(true)) => advice.reason.clone(),
         (false, None | Some(false)) => return (false, advice.reason.clone()),
         (true, Some(false)) => return (false, format!("this site does not requeue for {}", verdict.class)),
+        (false, Some(true)) if report.progress.state == Motion::Moving => {
+            return (false, Requeue::STILL_WORKING.into());
+        }
         (false, Some(true)) if verdict.confidence == Confidence::Low => {
             return (false, "the verdict is of low confidence".into());
         }

@@ -1,5 +1,6 @@
 use super::*;
-use whyhung_diagnose::{Class, Verdict};
+use whyhung_diagnose::{Class, Progress, Verdict};
+use whyhung_settings::Stall;
 
 const ASKED: Attempt<'_> = Attempt { restarts: 0, asked: true, previous_signature: None };
 
@@ -58,4 +59,24 @@ fn a_sites_list_replaces_the_classes_but_not_the_need_for_evidence() {
     assert!(!qualifies(&Report { missing_nodes: vec!["n2".into()], ..deadlock.clone() }, &settings));
     let verdict = Verdict { confidence: Confidence::Low, ..deadlock.verdict.clone() };
     assert!(!qualifies(&Report { verdict, ..deadlock }, &settings));
+}
+
+#[test]
+fn a_job_of_which_a_part_works_is_not_rerun_whatever_the_site_lists() {
+    let progress = Progress { state: Motion::Moving, ..Progress::default() };
+    let working = Report { progress, ..report(Class::MutexDeadlock, Fault::Job) };
+    assert_eq!(decide(&working, &listing(Class::MutexDeadlock), ASKED).requeue.reason, Requeue::STILL_WORKING);
+}
+
+#[test]
+fn a_job_is_ended_only_when_its_standstill_is_final_and_has_lasted() {
+    use stall::Finding::*;
+    let judge = |still_s, is_final, end| {
+        let progress = Progress { state: Motion::Still, still_s: Some(still_s), is_final };
+        let deadlock = Report { progress, ..report(Class::MutexDeadlock, Fault::Job) };
+        stall::judge(&deadlock, Stall { after: Duration::from_secs(600), end }, false)
+    };
+    assert_eq!(judge(600, true, true), End);
+    assert_eq!([judge(600, true, false), judge(600, false, true), judge(65, true, true)], [Hung; 3]);
+    assert_eq!(judge(599, true, true), Nothing);
 }

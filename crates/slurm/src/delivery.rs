@@ -199,12 +199,11 @@ impl<'a> Delivery<'a> {
         self.entry.remove();
     }
 
-    /// `repeats` says that the job has been told of this hang before.
-    pub fn publish(&mut self, merged: Merged, outcome: &Outcome, repeats: bool) {
+    pub fn publish(&mut self, merged: Merged, outcome: &Outcome) {
         let (job, report) = (&self.case.job, &merged.report);
         let finding = Finding::from(&report.verdict);
         let changed = merged.stored_class != Some(finding.class);
-        let is_news = changed || !(repeats || self.is_late());
+        let is_news = changed || !self.is_late();
         let is_stuck = self.snapshot.trigger == Trigger::StuckKill;
         // A look at what a kill has left must not displace a verdict with none.
         let saw_remains = is_stuck || self.snapshot.processes.is_empty() && self.snapshot.ended.is_empty();

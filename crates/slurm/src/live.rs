@@ -9,23 +9,32 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use whyhung_capture::{MOST_SAMPLES, SAMPLE_INTERVAL};
 use whyhung_snapshot::{Gap, Snapshot, Trigger, store};
 use whyhung_worker::{Identity, Options};
 
 /// The hidden subcommand that the step runs.
 pub const RELAY_COMMAND: &str = "slurm-relay";
+/// The file in the job's runtime directory that is locked during a look that its owner has asked for.
+const ASKED: &str = "asked";
 const LIMIT: Duration = Duration::from_secs(90);
 /// More than the longest look.
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 /// `srun` splits lines of more than 1024 bytes, and may then mix them.
 const BYTES_PER_LINE: usize = 480;
+/// A request to a watcher is the number of samples, and a byte with these flags.
+const LINES: u8 = 1;
+const STOP: u8 = 2;
+/// How long a request waits for the look of the one before it.
+const QUEUE_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Wish {
     pub samples: u8,
     pub lines: bool,
+    /// Running threads may be stopped where they cannot be sampled.
+    pub stop: bool,
 }
 
 /// The snapshots, and the name of the job's report directory.
@@ -88,6 +97,7 @@ fn through_step(controller: &Controller, job: &JobState, wish: Wish) -> io::Resu
     // After an upgrade the kernel marks the name of a running watcher's program.
     let program = std::env::current_exe()?.with_file_name("whyhung");
     srun.arg(program).args([RELAY_COMMAND, &id, &wish.samples.to_string(), &wish.lines.to_string()]);
+    srun.args(wish.stop.then_some("--stop"));
     let output = srun.output().map_err(|error| io::Error::other(format!("srun: {error}")))?;
     let mut by_task: BTreeMap<&str, Vec<u8>> = BTreeMap::new();
     let text = String::from_utf8_lossy(&output.stdout);
@@ -120,7 +130,7 @@ fn ask(job: u32, wish: Wish) -> io::Result<Vec<u8>> {
     let mut watcher = UnixStream::connect(Runtime::of(job).path(runtime::ASK)).map_err(failed)?;
     watcher.set_read_timeout(Some(ANSWER_LIMIT))?;
     // A refusal may come, and the socket close, before the request is read.
-    let _ = watcher.write_all(&[wish.samples, wish.lines.into()]);
+    let _ = watcher.write_all(&[wish.samples, u8::from(wish.lines) * LINES + u8::from(wish.stop) * STOP]);
     let mut answer = Vec::new();
     match watcher.read_to_end(&mut answer) {
         Err(error) if answer.is_empty() => Err(failed(error)),
@@ -135,11 +145,18 @@ pub(crate) fn serve(case: &Case, mut asker: UnixStream, asker_pid: u32) {
         asker.set_write_timeout(Some(Duration::from_secs(10)))?;
         let mut wish = [0; 2];
         asker.read_exact(&mut wish)?;
+        // The owner must not be able to multiply what a look costs root.
+        let turn = case.runtime.open(ASKED)?;
+        if runtime::retry(Instant::now() + QUEUE_LIMIT, || turn.try_lock().ok()).is_none() {
+            return asker.write_all(b"another look at the job is still under way");
+        }
         let (usual, samples) = (Manner::unhurried(Trigger::Manual), u32::from(wish[0]).clamp(1, MOST_SAMPLES));
-        let manner =
-            Manner { hold_until: usual.hold_until + SAMPLE_INTERVAL * samples, samples, lines: wish[1] != 0, ..usual };
+        let (lines, may_stop) = (wish[1] & LINES != 0, wish[1] & STOP != 0);
+        let hold_until = usual.hold_until + SAMPLE_INTERVAL * samples;
+        let manner = Manner { hold_until, samples, lines, may_stop, ..usual };
         let mut snapshot = case.look(manner, || ());
         snapshot.processes.retain(|process| process.pid != asker_pid);
+        snapshot.gaps.retain(|gap| gap.pid != Some(asker_pid));
         asker.write_all(&store::encode(&snapshot)?)
     };
     let _ = answer();

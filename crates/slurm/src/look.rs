@@ -6,8 +6,9 @@ use crate::runtime::{self, Runtime};
 use crate::{budget, kernel_log, log_error};
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
-use whyhung_capture::{Kill, MemoryCgroup, Request, Target};
+use whyhung_capture::{Captured, Kill, MemoryCgroup, Request, Target, Tripwire, TripwirePost};
 use whyhung_settings::Settings;
 use whyhung_snapshot::{EndedTask, Gap, Snapshot, Thread, Tick, Time, Trigger, Wait};
 use whyhung_worker::{Options, Worker};
@@ -25,6 +26,11 @@ pub struct Case {
     pub job: WatchedJob,
     /// The slurmstepd of each step.
     pub daemons: Vec<u32>,
+    /// The steps that may be looked at. Once the job has been killed, whatever is left of it may be.
+    pub steps: Option<Vec<String>>,
+    /// The watcher keeps these from one look to the next, and a look posts the new set back to it.
+    pub tripwires: Vec<Tripwire>,
+    pub tripwire_post: Option<Rc<TripwirePost>>,
     /// In these two, `at_ms` is the time since 1970.
     pub ended: Vec<EndedTask>,
     pub history: Vec<Tick>,
@@ -34,20 +40,21 @@ pub struct Case {
     pub event: u32,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Manner {
     pub trigger: Trigger,
     pub hold_until: Instant,
     pub kill: Option<Kill>,
     pub samples: u32,
     pub lines: bool,
+    pub may_stop: bool,
 }
 
 impl Manner {
     /// For a job that runs on, and that nothing holds up meanwhile.
     pub fn unhurried(trigger: Trigger) -> Self {
         let hold_until = Instant::now() + Duration::from_secs(3);
-        Self { trigger, hold_until, kill: None, samples: 3, lines: true }
+        Self { trigger, hold_until, kill: None, samples: 3, lines: true, may_stop: false }
     }
 }
 
@@ -58,6 +65,9 @@ impl Case {
             runtime,
             job,
             daemons: vec![],
+            steps: None,
+            tripwires: vec![],
+            tripwire_post: None,
             ended: vec![],
             history: vec![],
             output_seen: None,
@@ -75,7 +85,7 @@ impl Case {
     /// Calls `release` once the job's processes may die.
     pub fn look(&self, manner: Manner, release: impl FnOnce()) -> Snapshot {
         let start = Instant::now();
-        let holding = manner.kill.and_then(|_| budget::holding_kill());
+        let holding = manner.kill.as_ref().and_then(|_| budget::holding_kill());
         let since = self.job.log_start.unwrap_or(u64::MAX);
         let log = Worker::spawn(Options::default(), |log| {
             log.send(&kernel_log::events(since, self.job.cgroups.memory.as_deref()).map_err(|error| error.to_string()))
@@ -85,7 +95,8 @@ impl Case {
             .and_then(|(output, before)| self.job.start_as_user(|| output.last_written(before, &self.history)).ok());
 
         let mut share = None;
-        let captured = whyhung_capture::capture(self.request(manner), || {
+        let (earlier, tripwires) = (self.runtime.read(runtime::LOOK), self.tripwires.clone());
+        let mut captured = whyhung_capture::capture(Request { earlier, tripwires, ..self.request(&manner) }, || {
             if manner.kill.is_some() {
                 std::thread::sleep(
                     manner.hold_until.min(start + SHORTEST_HOLD).saturating_duration_since(Instant::now()),
@@ -96,10 +107,10 @@ impl Case {
             share = budget::await_share();
         });
         drop(share);
-        // A recent look is worth less than the one before it, which gives a minute of observation.
-        if manner.kill.is_some() || self.runtime.age(runtime::LOOK).is_none_or(|age| age > Duration::from_secs(55)) {
-            let _ = self.runtime.write(runtime::LOOK, &captured.look);
+        if manner.kill.is_none() {
+            self.watch_calls(&mut captured);
         }
+        let _ = self.runtime.write(runtime::LOOK, &captured.look);
 
         let mut snapshot = captured.snapshot;
         let taken = snapshot.taken.unwrap_or_else(Time::now);
@@ -125,7 +136,16 @@ impl Case {
         snapshot
     }
 
-    fn request(&self, manner: Manner) -> Request {
+    /// Lets the next look measure whether the threads that spin in a call have left it.
+    fn watch_calls(&self, captured: &mut Captured) {
+        let Some(post) = &self.tripwire_post else { return };
+        let choose = || Ok(whyhung_report::calls_to_watch(&captured.snapshot));
+        let calls = self.job.as_user(NAMING_LIMIT, choose).unwrap_or_default();
+        captured.watch_calls(&calls, self.request(&Manner::unhurried(Trigger::Manual)));
+        post.send(&captured.tripwires);
+    }
+
+    fn request(&self, manner: &Manner) -> Request {
         let cgroups = &self.job.cgroups;
         let targets = match &cgroups.processes {
             Some(dir) => vec![Target::Cgroup(dir.clone())],
@@ -145,10 +165,11 @@ impl Case {
             memory_cgroup: cgroups.memory.clone().map(|directory| MemoryCgroup { directory, shared: false }),
             samples: manner.samples,
             lines: manner.lines,
-            kill: manner.kill,
+            only_steps: self.steps.clone(),
+            kill: manner.kill.clone(),
+            may_stop: manner.may_stop,
             hold_until: manner.hold_until,
             deadline: manner.hold_until + budget::QUEUE_LIMIT + NAMING_LIMIT,
-            earlier: self.runtime.read(runtime::LOOK),
             ..Request::new(targets)
         }
     }

@@ -8,7 +8,7 @@ use crate::runtime;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::time::{Duration, Instant};
-use whyhung_capture::Kill;
+use whyhung_capture::{Kill, Receivers};
 use whyhung_report::{Class, Confidence, DISK_PATIENCE_MS, Verdict};
 use whyhung_snapshot::{Snapshot, Time, Trigger};
 
@@ -18,7 +18,7 @@ const DEPUTY_DELAY: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug)]
 pub enum Cause {
     /// The gate fired. `script_ended` means that the job is only being tidied up after its own end.
-    Kill { step: String, first_of_step: bool, script_ended: bool },
+    Kill { step: String, signal: i32, first_of_step: bool, script_ended: bool },
     /// A step ended after the timer had taken its snapshot.
     Timer { first_of_step: bool },
     /// slurmstepd is blocked, which matters if it has a kill to deliver.
@@ -37,7 +37,7 @@ pub fn review(case: &Case, cause: &Cause, hold_until: Instant, busy: Option<File
         false => Role::Member,
     };
     let (role, snapshot, inquiry) = match *cause {
-        Cause::Kill { ref step, first_of_step, script_ended } => {
+        Cause::Kill { ref step, signal, first_of_step, script_ended } => {
             let role = role(first_of_step);
             // Asked now, because the controller forgets a step as soon as it is dead.
             let mut inquiry = role.is_prompt().then(|| Inquiry::start(job));
@@ -45,7 +45,7 @@ pub fn review(case: &Case, cause: &Cause, hold_until: Instant, busy: Option<File
                 release(false);
                 case.blank(Trigger::Signal, Time::now())
             } else {
-                let kill = Some(if step == "batch" { Kill::Job } else { Kill::Step });
+                let kill = Some(Kill { signal, receivers: Receivers::Step(step.clone()) });
                 let manner = Manner { hold_until, kill, ..Manner::unhurried(Trigger::Signal) };
                 case.look(manner, || release(inquiry.as_mut().is_some_and(|inquiry| inquiry.says_running(job))))
             };
@@ -133,11 +133,12 @@ fn conclude(case: &Case, cause: &Cause, mut delivery: Delivery<'_>, answer: Opti
     let may_requeue = timed_out.is_some() && whyhung_requeue::allowed(&case.settings.requeue, job.wants_requeue);
     delivery.expect(trigger, nodes, may_requeue);
     let Some(mut merged) = delivery.merge() else { return delivery.end() };
-    if !delivery.is_late() && !ended_by_us && !worth_keeping(job, cause, trigger, &merged.report.verdict) {
+    // The report that we ended the job for is the one to keep.
+    if ended_by_us || !delivery.is_late() && !worth_keeping(job, cause, trigger, &merged.report.verdict) {
         return delivery.discard(&merged);
     }
     let outcome = crate::requeue::settle(case, &mut merged, timed_out);
-    delivery.publish(merged, &outcome, ended_by_us);
+    delivery.publish(merged, &outcome);
     delivery.end();
 }
 

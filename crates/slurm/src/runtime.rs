@@ -60,10 +60,6 @@ impl Runtime {
         self.path(name).exists()
     }
 
-    pub fn age(&self, name: &str) -> Option<Duration> {
-        fs::metadata(self.path(name)).ok()?.modified().ok()?.elapsed().ok()
-    }
-
     pub fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         serde_json::from_slice(&fs::read(self.path(name)).ok()?).ok()
     }

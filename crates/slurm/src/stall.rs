@@ -40,8 +40,9 @@ fn try_examine(case: &Case, stall: Stall, suspected: bool) -> Result<bool, Strin
     }
     let nodes: Vec<_> = components.iter().flat_map(|component| component.nodes.clone()).collect();
     if nodes.len() > 1 {
-        let others =
-            job.as_user(LIMIT, || live::gather(&job.controller, &components, Wish { samples: 3, lines: true }))?;
+        let others = job.as_user(LIMIT, || {
+            live::gather(&job.controller, &components, Wish { samples: 3, lines: true, stop: false })
+        })?;
         let own = (snapshots[0].node.clone(), snapshots[0].job.id.clone());
         snapshots.extend(others.into_iter().filter(|other| (&other.node, &other.job.id) != (&own.0, &own.1)));
         snapshots[0].job.nodes = nodes.clone();
@@ -49,12 +50,12 @@ fn try_examine(case: &Case, stall: Stall, suspected: bool) -> Result<bool, Strin
     }
 
     let verdict = &report.verdict;
-    let is_certain = match judge(&report, suspected) {
-        Finding::Hung { certain } => certain,
+    let ends = match judge(&report, stall, suspected) {
+        Finding::End => true,
+        Finding::Hung => false,
         finding => return Ok(finding == Finding::LookAgain),
     };
-    let (ends, repeats) =
-        (stall.end && is_certain, case.runtime.read(runtime::STALLED).as_ref() == Some(&verdict.signature));
+    let repeats = case.runtime.read(runtime::STALLED).as_ref() == Some(&verdict.signature);
     if repeats && !ends {
         return Ok(false);
     }
@@ -72,7 +73,7 @@ fn try_examine(case: &Case, stall: Stall, suspected: bool) -> Result<bool, Strin
             .map(|mut states| states.swap_remove(0))
             .filter(|state| state.ending(job.restart).is_none() && !state.is_paused());
         let outcome = requeue::settle(case, &mut merged, state.as_ref());
-        delivery.publish(merged, &outcome, false);
+        delivery.publish(merged, &outcome);
     }
     delivery.end();
     Ok(false)

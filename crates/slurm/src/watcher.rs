@@ -18,9 +18,10 @@ use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 use step::Step;
-use whyhung_capture::cgroup;
+use whyhung_capture::{TripwirePost, cgroup};
 use whyhung_settings::Settings;
 use whyhung_snapshot::{Time, Trigger};
 use whyhung_wire::{Hold, Packet, Received, kind};
@@ -83,9 +84,10 @@ impl Allowance {
 impl Watcher {
     pub fn new(settings: Settings, runtime: Runtime, job: WatchedJob, sockets: Sockets, hold: Hold) -> Self {
         let now = Instant::now();
+        let tripwire_post = TripwirePost::new().ok().map(Rc::new);
         Self {
             schedule: Schedule::new(&settings, job.allocation.ends),
-            case: Case::new(settings, runtime, job),
+            case: Case { steps: Some(Vec::new()), tripwire_post, ..Case::new(settings, runtime, job) },
             sockets,
             hold,
             deadline: now,
@@ -166,6 +168,7 @@ impl Watcher {
         let step = Step::new(socket, facts);
         self.case.job.learn(facts);
         self.case.daemons.push(step.daemon);
+        self.case.steps.get_or_insert_default().push(step.name.clone());
         self.schedule.learn(&self.case.settings, facts, step.is_extern());
         self.steps.push(step);
     }
@@ -264,7 +267,8 @@ impl Watcher {
         let follows_up = is_sigkill && step.was_killed();
         let ends_job = (step.is_batch() || step.is_extern()) && !step.was_killed();
         let first_of_step = if step.is_extern() { first_of_any } else { step.is_first_node };
-        let cause = Cause::Kill { step: step.name.clone(), first_of_step, script_ended };
+        let signal = if is_sigkill { libc::SIGKILL } else { libc::SIGTERM };
+        let cause = Cause::Kill { step: step.name.clone(), signal, first_of_step, script_ended };
         step.killed = Some(Instant::now());
         if follows_up {
             return self.release(index);
@@ -321,16 +325,27 @@ impl Watcher {
     fn errand(&mut self, keep: Option<i32>, work: impl FnOnce(&Case, PipeWriter)) -> Option<PipeReader> {
         self.case.event += 1;
         self.learn_cgroups();
+        self.collect_tripwires();
         if let Some(log) = self.log.take() {
             self.case.job.log_start = Some(log.number());
             self.record_job();
         }
         let start = || {
             let (reader, writer) = io::pipe()?;
-            let keep: Vec<_> = keep.into_iter().chain([writer.as_raw_fd()]).collect();
+            let mut keep: Vec<_> = keep.into_iter().chain([writer.as_raw_fd()]).collect();
+            keep.extend(self.case.tripwire_post.as_deref().map(TripwirePost::sending_end));
+            keep.extend(self.case.tripwires.iter().map(AsRawFd::as_raw_fd));
             detached(&keep, || work(&self.case, writer)).map(|()| reader)
         };
         start().inspect_err(|why| log_error(self.case.job.label(), "cannot start a look", why)).ok()
+    }
+
+    /// Takes over the tripwires of the latest look, and frees those that have been hit.
+    fn collect_tripwires(&mut self) {
+        if let Some(post) = &self.case.tripwire_post {
+            post.receive(&mut self.case.tripwires);
+        }
+        self.case.tripwires.retain(|tripwire| !tripwire.was_hit());
     }
 
     /// Some controllers take a step in only after its tasks have started, and the extern step has no task.
@@ -352,6 +367,10 @@ impl Watcher {
             self.oom_count = self
                 .oom_count
                 .min(cgroup::counters(self.case.job.cgroups.memory.as_deref(), None).oom_kills.unwrap_or(0));
+        }
+        // A step that did not end in order may have left processes behind.
+        if let Some(steps) = self.case.steps.as_mut().filter(|_| step.said_bye && step.killed.is_none()) {
+            steps.retain(|name| *name != step.name);
         }
         self.case.daemons.retain(|&daemon| daemon != step.daemon);
         self.case.ended.retain(|task| task.daemon || task.step.as_ref() != Some(&step.name));

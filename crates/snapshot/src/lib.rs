@@ -83,11 +83,26 @@ impl Gap {
     pub const STACKS: &str = "stacks";
     /// The `what` of a process whose memory is locked.
     pub const MEMORY_AND_STACKS: &str = "memory and stacks";
+    /// The `what` of a running thread that gave no sample.
+    pub const RUNNING_STACK: &str = "the stack of a running thread";
+    /// The `what` of a process that is not the owner's to see.
+    pub const PROCESS: &str = "a process";
+    /// The `what` of a process in a step that is to be left alone.
+    pub const UNWATCHED_STEP: &str = "a process of a step";
+    /// The `what` of processes past a limit or a deadline, and likewise of threads.
+    pub const SOME_PROCESSES: &str = "some processes";
+    pub const SOME_THREADS: &str = "some threads";
     /// The `what` of a look that the kill overtook. A process that is missing from it may have been alive.
     pub const OVERTAKEN: &str = "a whole look at the job";
 
     pub fn new(what: impl Into<String>, why: impl ToString) -> Self {
         Self { what: what.into(), why: why.to_string(), ..Self::default() }
+    }
+
+    /// Whether a part of the job is missing, and not only a detail of it.
+    pub fn hides_threads(&self) -> bool {
+        [Self::PROCESS, Self::UNWATCHED_STEP, Self::SOME_PROCESSES, Self::SOME_THREADS, Self::OVERTAKEN]
+            .contains(&self.what.as_str())
     }
 }
 

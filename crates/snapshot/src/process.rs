@@ -43,6 +43,15 @@ pub struct Process {
     /// Bytes through `read`, `write` and their kin between the first and the last sample.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub io_bytes_moved: Option<u64>,
+    /// For how long it has moved no such bytes, by earlier looks. Zero if it has moved some since the last of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub io_quiet_ms: Option<u64>,
+    /// It has a POSIX timer or a handler for SIGALRM, so a signal may end a wait that has no timeout of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_have_timer: bool,
+    /// It has a controlling terminal.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_terminal: bool,
     /// Its program's own global variables changed between two samples in which it was running.
     #[serde(skip_serializing_if = "is_default")]
     pub globals_changed: bool,
@@ -86,6 +95,18 @@ pub struct Thread {
     pub samples: Vec<Sample>,
 }
 
+/// A call in a sample's stack that had a breakpoint on its return address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WatchedCall {
+    /// How many frames of the stack lie outside the call.
+    pub callers: u32,
+    /// The thread passed the breakpoint during this look.
+    pub returned: bool,
+    /// Otherwise, how long the call is measured to have lasted.
+    pub lasted_ms: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sample {
@@ -97,6 +118,9 @@ pub struct Sample {
     /// The system call's name, such as `futex`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub syscall: Option<String>,
+    /// It was running inside the kernel, and `stack` shows where it had entered it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_kernel: bool,
     /// Native and Python frames, interleaved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stack: Option<StackId>,
@@ -109,6 +133,9 @@ pub struct Sample {
     /// a call that never returns does not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unchanged_frames: Option<u32>,
+    /// Only a look's last sample with native frames has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watched_call: Option<WatchedCall>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -100,7 +100,7 @@ pub enum StackEnd {
     /// At the thread's first frame.
     #[default]
     Complete,
-    /// At the thread's first frame, after guessing a frame pointer that only a stop would have shown.
+    /// At the thread's first frame, after guessing a frame pointer that the kernel does not show of a blocked thread.
     Guessed,
     TooDeep,
     NoUnwindInfo,

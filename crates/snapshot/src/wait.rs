@@ -1,5 +1,6 @@
 //! What a blocked thread waits for, as far as the kernel and the process's memory tell.
 
+use crate::is_default;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -9,6 +10,9 @@ pub enum Wait {
     Futex {
         address: u64,
         timed: bool,
+        /// It lies in a shared file, through which a process outside the job could wake the thread.
+        #[serde(default, skip_serializing_if = "is_default")]
+        in_shared_file: bool,
     },
     /// A mutex that records its owner. `name` is its symbol, if it is a global.
     Mutex {
@@ -16,10 +20,14 @@ pub enum Wait {
         name: Option<String>,
         owner: u32,
         owner_exited: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        timed: bool,
     },
     /// The end of another thread.
     Join {
         tid: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        timed: bool,
     },
     /// The end of a child process; any child without `pid`.
     Child {
@@ -45,6 +53,9 @@ pub enum Wait {
         peer: Option<String>,
         peer_pid: Option<u32>,
         listening: bool,
+        /// For a TCP connection: the time since data last went over it, in either direction.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        quiet_ms: Option<u64>,
     },
     /// `poll`, `select` or `epoll_wait`. `on_only` is what it watches, if that is one descriptor.
     Poll {
@@ -62,6 +73,26 @@ pub enum Wait {
         path: Option<String>,
         mount: Option<Mount>,
     },
+}
+
+impl Wait {
+    /// The wait itself, or for a poll of one descriptor, the wait on that.
+    pub fn object(&self) -> &Self {
+        match self {
+            Self::Poll { on_only: Some(only), .. } => only,
+            wait => wait,
+        }
+    }
+
+    /// Whether the call will return by itself when some time has passed.
+    pub fn has_timeout(&self) -> bool {
+        match self {
+            Self::Futex { timed, .. } | Self::Mutex { timed, .. } | Self::Join { timed, .. } => *timed,
+            Self::Poll { timeout_ms, .. } => timeout_ms.is_some(),
+            Self::Sleep { .. } => true,
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use whyhung_capture::{Captured, Kill, Look, Request, Target, capture, cgroup, tree};
+use whyhung_capture::{Captured, Kill, Look, Receivers, Request, Target, Tripwire, capture, cgroup, tree};
+use whyhung_diagnose::calls_to_watch;
 use whyhung_snapshot::{EndedTask, Ending, Gap, Job, Snapshot, Tick, Trigger};
 
 /// A minute between two looks tells a stall from a long call.
@@ -46,11 +47,12 @@ struct Supervisor<'a, O> {
     timed_out: bool,
     /// When a signal that may end the job was last passed on. Deaths after the first are not recorded.
     last_kill: Option<Instant>,
-    /// The soft kill that is being held.
-    owed: Option<i32>,
+    /// The signal that is being held. It must be sent whatever becomes of the capture.
+    owed: Option<Kill>,
     events: u32,
     gauge: observe::Gauge,
     look: Option<Look>,
+    tripwires: Vec<Tripwire>,
     /// In both, `at_ms` counts from the start.
     history: Vec<Tick>,
     ended: Vec<EndedTask>,
@@ -78,6 +80,7 @@ pub fn supervise(mut command: Command, options: &Options, observer: &mut impl Ob
         events: 0,
         gauge: observe::Gauge::default(),
         look: None,
+        tripwires: Vec::new(),
         history: Vec::new(),
         ended: Vec::new(),
     };
@@ -89,13 +92,28 @@ pub fn supervise(mut command: Command, options: &Options, observer: &mut impl Ob
     whyhung_worker::release_code();
     // A bug of ours costs a capture, and not the job.
     while catch_unwind(AssertUnwindSafe(|| supervisor.run())).is_err() {
-        supervisor.owed.take().inspect(|signal| signals::send(supervisor.command, *signal));
+        send(supervisor.owed.take());
     }
     Ok(Outcome { ending: supervisor.ending.unwrap_or_default(), timed_out: supervisor.timed_out })
 }
 
 fn job() -> Vec<u32> {
     tree::job_of(std::process::id())
+}
+
+fn signal_job(signal: i32) {
+    job().into_iter().for_each(|pid| signals::send(pid, signal));
+}
+
+fn send(kill: Option<Kill>) {
+    match kill {
+        Some(Kill { signal, receivers: Receivers::Process(pid) }) => signals::send(pid, signal),
+        Some(Kill { signal, .. }) => {
+            signal_job(signal);
+            signal_job(libc::SIGCONT);
+        }
+        None => {}
+    }
 }
 
 impl<O: Observer> Supervisor<'_, O> {
@@ -115,8 +133,8 @@ impl<O: Observer> Supervisor<'_, O> {
             }
             self.timers.sort_unstable_by(|one, two| two.cmp(one));
             match self.timers.pop_if(|(at, _)| *at <= Instant::now()) {
-                Some((_, Timer::GiveUp)) => return self.report(Trigger::StuckKill, Instant::now(), false, || {}),
-                Some((at, timer)) => self.fire(at, timer),
+                Some((_, Timer::GiveUp)) => return self.report(Trigger::StuckKill, Instant::now(), None),
+                Some((_, timer)) => self.fire(timer),
                 None => {
                     let next = self.timers.last().map_or_else(|| Instant::now() + LOOK_AHEAD, |(at, _)| *at);
                     whyhung_worker::readable(self.signals.all.as_fd(), next);
@@ -125,36 +143,36 @@ impl<O: Observer> Supervisor<'_, O> {
         }
     }
 
-    fn fire(&mut self, due: Instant, timer: Timer) {
-        let signal_all = |signal| job().into_iter().for_each(|pid| signals::send(pid, signal));
+    fn fire(&mut self, timer: Timer) {
         match timer {
             Timer::Timeout => {
                 self.timers.clear();
                 self.timed_out = true;
-                let mut signalled = due;
-                self.report(Trigger::Timeout, Instant::now(), true, || {
-                    [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(signal_all);
-                    signalled = Instant::now();
-                });
-                self.set(Timer::Kill, Some(self.options.kill_after.saturating_sub(signalled.elapsed())));
+                // Set first, so that it stands even if the report fails. It is brought forward to count from the signal.
+                self.set(Timer::Kill, Some(self.options.max_hold + self.options.kill_after));
+                let kill = Kill { signal: libc::SIGTERM, receivers: Receivers::Job };
+                self.report(Trigger::Timeout, Instant::now(), Some(kill));
+                let since_signal = self.last_kill.map_or(Duration::ZERO, |at| at.elapsed());
+                self.set(Timer::Kill, Some(self.options.kill_after.saturating_sub(since_signal)));
             }
             Timer::Kill => {
-                signal_all(libc::SIGKILL);
+                signal_job(libc::SIGKILL);
                 // A process may have forked between the listing and its signal.
                 self.set(Timer::Kill, Some(UNKILLABLE_AFTER / 10));
                 self.set(Timer::GiveUp, Some(UNKILLABLE_AFTER));
             }
-            Timer::Look => self.report(Trigger::Deadline, Instant::now(), false, || {}),
-            Timer::EarlierLook => drop(self.look(Instant::now(), false, || {})),
+            Timer::Look => self.report(Trigger::Deadline, Instant::now(), None),
+            Timer::EarlierLook => drop(self.look(Instant::now(), None)),
             Timer::Tick => {
+                self.set(Timer::Tick, Some(self.options.tick));
+                self.tripwires.retain(|tripwire| !tripwire.was_hit());
                 if self.history.len() == MAX_HISTORY {
                     self.history.remove(0);
                 }
                 let tick = self.gauge.read(self.options.memory_cgroup.as_ref()).tick;
                 self.history.push(Tick { at_ms: self.elapsed_ms(), ..tick });
-                self.set(Timer::Tick, Some(self.options.tick));
                 if let Some(trigger) = self.observer.tick(&self.history) {
-                    self.report(trigger, Instant::now(), false, || {});
+                    self.report(trigger, Instant::now(), None);
                 }
             }
             Timer::GiveUp => {}
@@ -167,14 +185,15 @@ impl<O: Observer> Supervisor<'_, O> {
             return;
         }
         let (command, number, arrived) = (self.command, received.number, Instant::now());
-        let forward = || signals::send(command, number);
         let due = !self.timed_out && self.last_kill.is_none_or(|last| last.elapsed() > BETWEEN_CAPTURES);
         if due && Signal::try_from(number).is_ok_and(|signal| self.options.soft_kills.contains(&signal)) {
-            self.owed = Some(number);
-            self.report(Trigger::Signal, arrived, true, forward);
-            self.owed = None;
+            self.report(
+                Trigger::Signal,
+                arrived,
+                Some(Kill { signal: number, receivers: Receivers::Process(command) }),
+            );
         } else {
-            forward();
+            signals::send(command, number);
         }
     }
 
@@ -196,47 +215,69 @@ impl<O: Observer> Supervisor<'_, O> {
     }
 
     /// A look at a job that runs on gives way to a soft kill and to the timeout, and is then dropped.
-    fn look(&mut self, since: Instant, ending: bool, release: impl FnOnce()) -> Option<Snapshot> {
+    fn look(&mut self, since: Instant, kill: Option<Kill>) -> Option<Snapshot> {
         let own_cgroup = self.options.memory_cgroup.as_ref().filter(|memory| !memory.shared);
         let room = own_cgroup.and_then(|memory| cgroup::room(&memory.directory, ROOM_FOR_LINES)).unwrap_or(u64::MAX);
-        if !ending && room < ROOM_FOR_LINES {
+        let runs_on = kill.is_none();
+        if runs_on && room < ROOM_FOR_LINES {
             return None;
         }
-        let hold_until = since + self.options.max_hold;
-        let timeout = self.timers.iter().find(|(_, timer)| *timer == Timer::Timeout).map(|(at, _)| *at);
-        let deadline = hold_until + self.options.naming_time;
         let request = Request {
-            memory_cgroup: self.options.memory_cgroup.clone(),
             user_stacks: room >= ROOM_FOR_STACKS,
             lines: room >= ROOM_FOR_LINES,
-            kill: ending.then_some(Kill::Job),
-            hold_until,
-            deadline: timeout.filter(|_| !ending).map_or(deadline, |timeout| timeout.min(deadline)),
             earlier: self.look.clone(),
-            cancel: (!ending).then(|| self.signals.soft_kills.clone()),
-            ..Request::new(vec![Target::Tree { root: std::process::id(), include_root: false }])
+            tripwires: self.tripwires.clone(),
+            ..self.request(since, kill)
         };
-        let Captured { mut snapshot, look } = capture(request, release);
+        let mut captured = capture(request, || {
+            if !runs_on {
+                send(self.owed.take());
+                self.last_kill = Some(Instant::now());
+            }
+        });
         if room < ROOM_FOR_LINES {
             let left_out = if room < ROOM_FOR_STACKS { "stacks" } else { "source lines" };
-            snapshot.gaps.push(Gap::new(left_out, "reading them could have taken the job over its memory limit"));
+            captured
+                .snapshot
+                .gaps
+                .push(Gap::new(left_out, "reading them could have taken the job over its memory limit"));
         }
-        if !ending && whyhung_worker::readable(self.signals.soft_kills.as_fd(), Instant::now()) {
-            return None;
+        if runs_on {
+            if whyhung_worker::readable(self.signals.soft_kills.as_fd(), Instant::now()) {
+                return None;
+            }
+            let choose = || calls_to_watch(&captured.snapshot);
+            let calls = whyhung_worker::run(Default::default(), self.options.max_hold, choose).unwrap_or_default();
+            captured.watch_calls(&calls, self.request(Instant::now(), None));
         }
-        self.look = Some(look);
+        let Captured { snapshot, look, tripwires } = captured;
+        (self.look, self.tripwires) = (Some(look), tripwires);
         Some(snapshot)
     }
 
-    fn report(&mut self, trigger: Trigger, since: Instant, ending: bool, release: impl FnOnce()) {
+    fn request(&self, since: Instant, kill: Option<Kill>) -> Request {
+        let runs_on = kill.is_none();
+        let hold_until = since + self.options.max_hold;
+        let timeout = self.timers.iter().find(|(_, timer)| *timer == Timer::Timeout).map(|(at, _)| *at);
+        let deadline = hold_until + self.options.naming_time;
+        Request {
+            memory_cgroup: self.options.memory_cgroup.clone(),
+            kill,
+            hold_until,
+            deadline: timeout.filter(|_| runs_on).map_or(deadline, |timeout| timeout.min(deadline)),
+            cancel: runs_on.then(|| self.signals.soft_kills.clone()),
+            ..Request::new(vec![Target::Tree { root: std::process::id(), include_root: false }])
+        }
+    }
+
+    /// `kill` is held back until the job has been captured, for `max_hold` from `since` at most.
+    fn report(&mut self, trigger: Trigger, since: Instant, kill: Option<Kill>) {
+        self.owed.clone_from(&kill);
         let output_quiet_s =
             self.gauge.read(None).output_quiet_s.map(|quiet| quiet.min(self.start.elapsed().as_secs()));
         let now_ms = self.elapsed_ms();
-        let Some(captured) = self.look(since, ending, release) else { return };
+        let Some(captured) = self.look(since, kill) else { return };
         self.events += 1;
-        if ending {
-            self.last_kill = Some(Instant::now());
-        }
         let ended = self.ended.iter().map(|task| EndedTask { at_ms: task.at_ms.map(|at| at - now_ms), ..task.clone() });
         let uid = Some(nix::unistd::getuid().as_raw());
         self.observer.snapshot(Snapshot {

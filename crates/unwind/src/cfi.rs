@@ -196,7 +196,10 @@ impl Rule {
                 RegisterRule::SameValue => known(gimli::Register(*number)),
                 RegisterRule::Register(other) => known(*other),
                 RegisterRule::Offset(offset) => {
-                    memory(cfa.wrapping_add_signed(*offset)).ok_or(Failure::UnreadableMemory)
+                    // An epilogue pops registers without a new rule, and a sample holds nothing below the stack pointer.
+                    let slot = cfa.wrapping_add_signed(*offset);
+                    let popped = frame.get(*number).filter(|_| slot < frame.sp() && *number != RETURN_ADDRESS);
+                    popped.or_else(|| memory(slot)).ok_or(Failure::UnreadableMemory)
                 }
                 RegisterRule::ValOffset(offset) => Ok(cfa.wrapping_add_signed(*offset)),
                 RegisterRule::Expression(expression) => self

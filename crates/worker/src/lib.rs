@@ -39,6 +39,8 @@ pub enum Error {
     Ended,
     #[error("{0} earlier workers are still stuck on this node, so no other is started")]
     TooManyStuck(usize),
+    #[error("there was more to tell than a capture's budget of memory allows")]
+    OverBudget,
 }
 
 /// What a worker keeps and gives up.
@@ -75,6 +77,8 @@ pub struct Worker<T> {
     process: Option<(Pid, u32)>,
     pipe: PipeReader,
     unread: Vec<u8>,
+    /// How many more bytes of messages are accepted.
+    budget: usize,
     message: PhantomData<T>,
 }
 
@@ -88,7 +92,7 @@ impl<T: Serialize + DeserializeOwned> Worker<T> {
         match unsafe { fork() }.map_err(io::Error::from)? {
             ForkResult::Parent { child } => {
                 abandoned::note_started(child);
-                Ok(Self { process: Some((child, uid)), pipe, unread: Vec::new(), message: PhantomData })
+                Ok(Self::new(Some((child, uid)), pipe))
             }
             ForkResult::Child => child::work(options, supervisor, writer, work),
         }
@@ -104,7 +108,18 @@ impl<T: Serialize + DeserializeOwned> Worker<T> {
     {
         let (pipe, writer) = io::pipe()?;
         std::thread::Builder::new().spawn(|| work(&mut Sender::new(writer)))?;
-        Ok(Self { process: None, pipe, unread: Vec::new(), message: PhantomData })
+        Ok(Self::new(None, pipe))
+    }
+
+    fn new(process: Option<(Pid, u32)>, pipe: PipeReader) -> Self {
+        Self { process, pipe, unread: Vec::new(), budget: usize::MAX, message: PhantomData }
+    }
+
+    /// Accepts this many bytes of messages in all, so that the worker cannot make its supervisor hold more.
+    #[must_use]
+    pub fn with_budget(mut self, bytes: usize) -> Self {
+        self.budget = bytes;
+        self
     }
 
     /// The next message. One that has already arrived is returned even after the deadline.
@@ -115,7 +130,11 @@ impl<T: Serialize + DeserializeOwned> Worker<T> {
                 if length > MAX_MESSAGE_BYTES {
                     return Err(Error::Ended);
                 }
+                if length > self.budget {
+                    return Err(Error::OverBudget);
+                }
                 if let Some(json) = rest.get(..length) {
+                    self.budget -= length;
                     let message = serde_json::from_slice(json).map_err(|_| Error::Ended);
                     self.unread.drain(..header.len() + length);
                     return message;

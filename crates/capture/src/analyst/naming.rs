@@ -120,7 +120,10 @@ fn locate(loaded: &Loaded, wanted: &Wanted) -> std::io::Result<Vec<(usize, Vec<F
     Ok(located.map(|((number, _, frame), calls)| (*number, frames(frame, calls))).collect())
 }
 
-fn frames(site: &Frame, calls: Vec<SourceFrame>) -> Vec<Frame> {
+fn frames(site: &Frame, mut calls: Vec<SourceFrame>) -> Vec<Frame> {
+    // Debug information can claim any depth, and every stack that has this site would carry it.
+    const MAX_INLINED: usize = 128;
+    calls.drain(..calls.len().saturating_sub(MAX_INLINED));
     let outermost = calls.len() - 1;
     let frame = |(index, call): (usize, SourceFrame)| {
         // The symbol has the name that libraries are known by. Only Fortran's own is plainer in the debug information.

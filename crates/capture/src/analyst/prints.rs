@@ -43,12 +43,12 @@ pub fn of(steps: &[Step], view: &mut View<'_>) -> Vec<FramePrint> {
                 }
             }
         }
-        // A frame that was stopped between two calls may keep its loop's counter in any register.
+        // A frame that was caught between two calls may keep its loop's counter in any register.
         let all = registers.values().map(|values| values.iter().fold(0, |all: u64, value| all.rotate_left(7) ^ value));
         let known = std::array::from_fn(|at| {
             CALLEE_SAVED.get(at).map_or(all, |&number| registers.get(number)).map_or(0, short)
         });
-        prints.push(FramePrint(hasher.finish(), known));
+        prints.push(FramePrint { pc: registers.pc(), hash: hasher.finish(), registers: known });
     }
     prints
 }

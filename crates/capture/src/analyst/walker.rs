@@ -4,7 +4,7 @@ use super::modules::Modules;
 use super::{Arrival, Space, prints};
 use crate::look::FramePrint;
 use crate::message::{Analysed, Image, ThreadImage, ThreadWalk, Walks, gap};
-use crate::{Kill, Request};
+use crate::{Request, limits};
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -49,6 +49,8 @@ pub struct Walker<'a> {
     news: Walks,
     last: HashMap<u32, (ThreadWalk, usize)>,
     prints: BTreeMap<u32, Vec<FramePrint>>,
+    /// The threads that have been walked, and whether each was running at some sample.
+    was_running: HashMap<u32, bool>,
     /// By process: the last round in which it was running, and the hash of its globals then.
     globals: HashMap<u32, (u32, u64)>,
 }
@@ -64,6 +66,7 @@ impl<'a> Walker<'a> {
             chain_numbers: HashMap::new(),
             news: Walks::default(),
             last: HashMap::new(),
+            was_running: HashMap::new(),
             globals: HashMap::new(),
             prints: request.earlier.as_ref().map(|look| look.prints.clone()).unwrap_or_default(),
         }
@@ -106,13 +109,13 @@ impl<'a> Walker<'a> {
                 return self.last.get(&tid).map(|&(walk, depth)| ThreadWalk { unchanged: Some(depth), ..walk });
             }
             self.last.remove(&tid);
-            self.prints.remove(&tid);
             return None;
         };
+        *self.was_running.entry(tid).or_default() |= thread.state == Some(State::Running);
         let mut view =
             View { arrival, space, thread, modules: &mut self.walked.modules, blocks: HashMap::new(), recent: None };
         let walk = whyhung_unwind::walk(registers, &mut view);
-        if walk.lacked_register && self.request.kill == Some(Kill::Job) {
+        if walk.lacked_register && self.request.kill.is_some() {
             let _ = nix::sys::socket::send(
                 self.sampler.as_raw_fd(),
                 &tid.to_ne_bytes(),
@@ -148,10 +151,18 @@ impl<'a> Walker<'a> {
         })
     }
 
-    pub fn finish(mut self) -> Walked {
+    pub fn finish(self) -> Walked {
         if self.request.keep_look {
-            self.prints.retain(|tid, _| self.last.contains_key(tid));
-            self.sender.send(&Analysed::Prints(self.prints.into_iter().collect()));
+            let mut prints: Vec<_> =
+                self.prints.into_iter().filter(|(tid, _)| self.was_running.contains_key(tid)).collect();
+            // A blocked thread has its own counters to show that it has not moved, so it is the first to go without.
+            prints.sort_by_key(|(tid, _)| (!self.was_running[tid], !self.walked.spaces.contains_key(tid)));
+            let mut frames = 0;
+            prints.retain(|(_, of_thread)| {
+                frames += of_thread.len();
+                frames <= limits::PRINTED_FRAMES
+            });
+            self.sender.send(&Analysed::Prints(prints));
         }
         self.walked
     }
@@ -231,7 +242,8 @@ impl View<'_> {
     /// it blocks the signal while any handler runs, and stores the mask from before.
     fn signal(&mut self, context: u64) -> Option<i32> {
         let (old_mask, info) = whyhung_unwind::SIGNAL_MASK_AND_INFO;
-        let newly_blocked = self.thread.blocked_signals & !self.word(context.checked_add(old_mask)?)?;
+        let blocked = self.thread.blocked_signals.or_else(|| self.arrival.subject().blocked_signals(self.thread.tid));
+        let newly_blocked = blocked.unwrap_or(0) & !self.word(context.checked_add(old_mask)?)?;
         if newly_blocked.is_power_of_two() {
             return Some(newly_blocked.trailing_zeros() as i32 + 1);
         }

@@ -3,16 +3,19 @@
 mod earlier;
 mod peers;
 mod stacks;
+mod watched_calls;
 
-use crate::look::{FramePrint, Look};
+use crate::look::{FramePrint, Look, Remembered};
 use crate::message::{
-    Analysed, Details, FoundWait, ProcessSample, PythonThread, Sampled, ThreadSample, ThreadWalk, Waits,
+    Analysed, Details, FoundWait, LastRan, ProcessSample, PythonThread, Sampled, ThreadSample, ThreadWalk, Waits, gap,
 };
 use crate::supervisor::Progress;
-use crate::{Captured, Request, facts, syscall};
+use crate::{Captured, Request, Tripwire, facts, syscall};
 use stacks::StackMaker;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use whyhung_snapshot::{FrameKind, Gap, Memory, Process, Sample, Snapshot, Stacks, State, Thread, Time, Wait};
+use whyhung_snapshot::{
+    FrameKind, Gap, Memory, Process, Sample, Snapshot, StackEnd, Stacks, State, Thread, Time, Wait,
+};
 
 const NS_PER_MS: i64 = 1_000_000;
 /// Gaps of one kind, such as one for each process, past which only their number is given.
@@ -36,6 +39,8 @@ pub struct Collected {
     globals_changed: HashSet<u32>,
     clocks: HashMap<u32, i64>,
     prints: BTreeMap<u32, Vec<FramePrint>>,
+    return_addresses: BTreeMap<u32, Vec<Option<u64>>>,
+    calls: watched_calls::WatchedCalls,
     maker: StackMaker,
     memory: Option<Memory>,
     pub gaps: Vec<Gap>,
@@ -57,6 +62,7 @@ impl Collected {
                 self.memory.iter_mut().for_each(|memory| memory.limit_hits_during_capture = Some(hits))
             }
             Sampled::Clock { cpu, behind_ns } => drop(self.clocks.insert(cpu, behind_ns)),
+            Sampled::Returned(threads) => self.calls.returned.extend(threads),
             Sampled::Gap(gap) => self.gaps.push(gap),
             Sampled::Released => return Progress::Released,
             Sampled::Finished => return Progress::Finished,
@@ -103,43 +109,49 @@ impl Collected {
         self.waits.extend(waits.threads.into_iter().map(|(tid, found)| ((tid, waits.round), found)));
     }
 
-    pub fn assemble(mut self, request: &Request) -> Captured {
+    pub fn assemble(mut self, request: &Request, unhit: Vec<Tripwire>) -> Captured {
+        self.calls.unhit = unhit.into_iter().map(|tripwire| (tripwire.place.tid, tripwire)).collect();
         let samples = std::mem::take(&mut self.samples);
         let peers = peers::Peers::new(&samples, &self.details);
         let earlier = earlier::Earlier::new(request.earlier.as_ref(), self.taken_ns);
         self.last_locals = request.earlier.as_ref().map(|look| look.locals.clone()).unwrap_or_default();
-        let (mut processes, mut starts) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
         for rounds in samples.values() {
-            if let Some((started, mut process)) = self.process(rounds, &peers) {
-                earlier.join(&mut process, started, &mut self.maker);
-                processes.push(process);
-                starts.push(started);
+            if let Some(mut process) = self.process(rounds, &peers) {
+                earlier.join(&mut process, &mut self.maker);
+                found.push(process);
             }
         }
+        if self.maker.is_full() {
+            self.gaps.push(Gap::new("some stacks", "they have more frames than a capture's budget of memory allows"));
+        }
         let stacks = self.maker.finish();
-        processes
-            .iter_mut()
-            .flat_map(|process| &mut process.threads)
-            .for_each(|thread| limit_unchanged(thread, &stacks));
-        let look = match request.keep_look {
-            true => Look {
+        for thread in found.iter_mut().flat_map(|found| &mut found.process.threads) {
+            limit_unchanged(thread, &stacks);
+        }
+        let mut look = Look::default();
+        if request.keep_look {
+            let tids: HashSet<u32> =
+                found.iter().flat_map(|found| &found.process.threads).map(|thread| thread.tid).collect();
+            let mut watched = request.earlier.as_ref().map(|look| look.watched.clone()).unwrap_or_default();
+            watched.retain(|tid, _| tids.contains(tid));
+            look = Look {
                 taken_ns: self.taken_ns,
-                processes: starts.into_iter().zip(processes.clone()).collect(),
+                processes: found.clone(),
                 stacks: stacks.clone(),
                 locals: self.last_locals.into_iter().filter(|(tid, _)| self.prints.contains_key(tid)).collect(),
                 prints: self.prints,
-            },
-            false => Look::default(),
-        };
+                return_addresses: self.return_addresses,
+                watched,
+            };
+        }
+        let processes = found.into_iter().map(|found| found.process).collect();
         let (taken, memory, gaps) = (Some(self.taken), self.memory, tidy(self.gaps));
-        Captured { snapshot: Snapshot { taken, processes, stacks, memory, gaps, ..Snapshot::default() }, look }
+        let snapshot = Snapshot { taken, processes, stacks, memory, gaps, ..Snapshot::default() };
+        Captured { snapshot, look, tripwires: self.calls.confirmed }
     }
 
-    fn process(
-        &mut self,
-        rounds: &BTreeMap<u32, ProcessSample>,
-        peers: &peers::Peers,
-    ) -> Option<(Option<u64>, Process)> {
+    fn process(&mut self, rounds: &BTreeMap<u32, ProcessSample>, peers: &peers::Peers) -> Option<Remembered> {
         let first = rounds.values().next()?;
         // A death during the capture may be the kill's own work, on this node or another. It is not recorded.
         let is_dying = |sample: &ProcessSample| sample.process.ending.is_some() || sample.process.exiting;
@@ -174,7 +186,7 @@ impl Collected {
         if process.daemon {
             process.threads.retain(is_held_up);
         }
-        (!process.threads.is_empty()).then_some((first.started, process))
+        (!process.threads.is_empty()).then_some(Remembered { started: first.started, io_bytes: last.io_bytes, process })
     }
 
     fn thread(
@@ -185,7 +197,7 @@ impl Collected {
     ) -> Option<Thread> {
         let &(_, last) = history.last()?;
         let mut thread = Thread { tid: last.tid, name: last.name.clone(), ..Thread::default() };
-        let (mut wait, mut still_since) = (None, last.at_ns);
+        let (mut wait, mut still_since, mut last_walked) = (None, last.at_ns, None);
         for &(process, sample) in history {
             let key = (sample.tid, process.round);
             if !sample.unmoved {
@@ -212,13 +224,32 @@ impl Collected {
                 state: sample.state,
                 cpu_us: sample.cpu_us,
                 syscall: sample.syscall.map(syscall::name),
+                in_kernel: sample.in_kernel,
                 stack: built.as_ref().map(|built| built.id),
                 stack_end: walk.map(|walk| walk.end).unwrap_or_default(),
                 kernel_stack: kernel_stack.map(|text| self.maker.kernel_stack(text)),
                 unchanged_frames: unchanged,
+                watched_call: None,
             });
+            if walk.is_some() {
+                last_walked = Some((thread.samples.len() - 1, built, sample.at_ns));
+            }
         }
-        let by_clock = last.last_ran.and_then(|(cpu, ran_ns)| Some(last.at_ns - self.clocks.get(&cpu)? - ran_ns));
+        if let Some(why) = last.unsampled.as_ref().filter(|_| last_walked.is_none()) {
+            self.gaps.push(gap(pid, Gap::RUNNING_STACK, why));
+        }
+        // A guessed return address may be a stale one, which the thread would never pass.
+        if let (Some((index, Some(built), at_ns)), Some(prints)) = (last_walked, self.prints.get(&last.tid))
+            && thread.samples[index].stack_end == StackEnd::Complete
+        {
+            let addresses = built.return_addresses(prints);
+            thread.samples[index].watched_call = self.calls.measure(last.tid, &addresses, at_ns);
+            self.return_addresses.insert(last.tid, addresses);
+        }
+        let by_clock = last.last_ran.and_then(|last_ran| match last_ran {
+            LastRan::OnCpu { cpu, ns } => Some(last.at_ns - self.clocks.get(&cpu)? - ns),
+            LastRan::By(ns) => Some(last.at_ns - ns),
+        });
         let by_samples = last.unmoved.then_some(last.at_ns - still_since);
         thread.blocked_ms = by_clock.max(by_samples).map(|ns| (ns / NS_PER_MS).max(0) as u64);
         thread.wait = wait.map(|found| {

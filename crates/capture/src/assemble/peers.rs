@@ -4,6 +4,9 @@ use crate::message::{Details, ProcessSample};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use whyhung_snapshot::Wait;
 
+/// Each of a thousand processes may wait on a pipe that a thousand others hold.
+const MAX_PIPE_PEERS: usize = 64;
+
 #[derive(Default)]
 pub struct Peers {
     /// Who has each pipe, FIFO or socket open, and whether for writing.
@@ -36,7 +39,8 @@ impl Peers {
         match wait {
             Wait::Poll { on_only: Some(only), .. } => self.complete(waiter, only, other_end),
             Wait::Pipe { writing, peers, .. } => {
-                *peers = holders.filter(|(_, writes)| writes != writing).map(|(pid, _)| *pid).collect();
+                let at_other_end = holders.filter(|(_, writes)| writes != writing);
+                *peers = at_other_end.map(|(pid, _)| *pid).take(MAX_PIPE_PEERS).collect();
             }
             // The waiter may have inherited the far end too.
             Wait::Socket { peer_pid, .. } => *peer_pid = holders.map(|(pid, _)| *pid).min_by_key(|pid| *pid == waiter),

@@ -2,6 +2,7 @@
 
 use super::{Subject, Tables, mounts, rank};
 use crate::kernel_file::{Directory, number, value};
+use crate::limits::DETAIL_BYTES;
 use crate::message::{Details, gap, gap_from};
 use crate::patience::{Resource, patiently};
 use std::ffi::CString;
@@ -11,11 +12,14 @@ use whyhung_snapshot::{Gap, OpenFile};
 const MAX_COMMAND_BYTES: u64 = 4096;
 const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
 const MAX_FILES: usize = 4096;
+/// What an open file or a word of a command line takes to keep, beside its text.
+const ENTRY_BYTES: usize = 64;
 
 pub fn details(subject: &Subject<'_>, tables: &mut Tables) -> (Details, Vec<Gap>) {
     let pid = subject.image.pid;
     let (mut details, mut gaps) = (Details { pid, ..Details::default() }, Vec::new());
     let readable = subject.image.readable;
+    let left = DETAIL_BYTES.saturating_sub(tables.detail_bytes);
     let of_process = subject.patiently(move |files| {
         // Both lie in its memory.
         let read = |name, limit| if readable { files.bytes(name, limit).unwrap_or_default() } else { Vec::new() };
@@ -23,10 +27,10 @@ pub fn details(subject: &Subject<'_>, tables: &mut Tables) -> (Details, Vec<Gap>
             files.link("exe").ok(),
             read("cmdline", MAX_COMMAND_BYTES),
             read("environ", MAX_ENVIRONMENT_BYTES),
-            descriptors(files),
+            descriptors(files, left),
         ))
     });
-    let (exe, command, environment, (open, count)) = match of_process {
+    let (exe, command, environment, (open, unlisted)) = match of_process {
         Ok(read) => read,
         Err(error) if error.kind() == io::ErrorKind::TimedOut => {
             return (details, vec![gap_from(Some(pid), "command line, rank and files", &error)]);
@@ -39,9 +43,13 @@ pub fn details(subject: &Subject<'_>, tables: &mut Tables) -> (Details, Vec<Gap>
             command[..=last].split(|&byte| byte == 0).map(|word| String::from_utf8_lossy(word).into_owned()).collect();
     }
     (details.rank, details.world_size) = rank::of(&environment, subject.image.step.as_deref());
-    if count > MAX_FILES {
-        gaps.push(gap(pid, "some open files", format!("only {MAX_FILES} of {count} are listed")));
+    if left == 0 {
+        (details.exe, details.command) = (None, Vec::new());
+        gaps.push(gap(pid, "command line and open files", "those of the other processes fill a capture's budget"));
+    } else if unlisted > 0 {
+        gaps.push(gap(pid, "some open files", "a capture lists only so many"));
     }
+    tables.detail_bytes += details.command.iter().chain(&details.exe).map(|word| cost_of(word)).sum::<usize>();
     for (mut file, info) in open {
         if value(&info, "lock").is_some() {
             details.locked.push(file.path.clone());
@@ -52,23 +60,50 @@ pub fn details(subject: &Subject<'_>, tables: &mut Tables) -> (Details, Vec<Gap>
         if file.path.starts_with('/') {
             file.mount = tables.mount_of(subject.image.live_tid, &info).filter(|mount| !mounts::is_local(mount));
         }
+        let mount = file.mount.iter().flat_map(|mount| [&mount.point, &mount.filesystem, &mount.source]);
+        tables.detail_bytes += mount.chain([&file.path]).map(|text| cost_of(text)).sum::<usize>();
         details.files.push(file);
+        if tables.detail_bytes >= DETAIL_BYTES {
+            break;
+        }
     }
     (details, gaps)
 }
 
-/// Each with its `fdinfo`, and how many there are.
-fn descriptors(files: &Directory) -> (Vec<(OpenFile, String)>, usize) {
+fn cost_of(text: &str) -> usize {
+    ENTRY_BYTES + text.len()
+}
+
+/// The open files, each with its `fdinfo`, and how many were left out.
+///
+/// One process gets a small part of the bytes that are `left`, so that it cannot crowd out those that come after it.
+fn descriptors(files: &Directory, left: usize) -> (Vec<(OpenFile, String)>, usize) {
     let fds = files.numbers_in("fd");
-    let open = fds.iter().take(MAX_FILES).filter_map(|&fd| {
-        let path = files.link(&format!("fd/{fd}")).ok()?.to_string_lossy().into_owned();
-        let telling = path.starts_with('/') || path.starts_with("pipe:");
-        let info = if telling { files.head(&format!("fdinfo/{fd}")).ok()? } else { String::new() };
+    let (mut open, mut spent) = (Vec::new(), 0);
+    for (index, &fd) in fds.iter().enumerate() {
+        if index == MAX_FILES || spent >= left / 16 {
+            return (open, fds.len() - index);
+        }
+        if let Some((file, info)) = descriptor(files, fd) {
+            spent += cost_of(&file.path);
+            open.push((file, info));
+        }
+    }
+    (open, 0)
+}
+
+fn descriptor(files: &Directory, fd: u32) -> Option<(OpenFile, String)> {
+    let path = files.link(&format!("fd/{fd}")).ok()?.to_string_lossy().into_owned();
+    let (mut info, mut writable) = (String::new(), true);
+    if path.starts_with('/') {
+        info = files.head(&format!("fdinfo/{fd}")).ok()?;
         let flags = value(&info, "flags").and_then(|flags| i32::from_str_radix(flags, 8).ok());
-        let writable = flags.is_none_or(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY);
-        Some((OpenFile { fd, path, writable, ..OpenFile::default() }, info))
-    });
-    (open.collect(), fds.len())
+        writable = flags.is_none_or(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY);
+    } else if path.starts_with("pipe:") {
+        // The link's own mode says as much, and is cheaper to get.
+        writable = files.entry(&format!("fd/{fd}")).ok()?.st_mode & libc::S_IWUSR != 0;
+    }
+    Some((OpenFile { fd, path, writable, ..OpenFile::default() }, info))
 }
 
 /// What the kernel remembers of an open file. Not every filesystem obeys the request to leave its server alone.

@@ -39,7 +39,7 @@ impl Finder<'_> {
                 None if shared => (owner, !std::path::Path::new(&format!("/proc/{owner}")).exists()),
                 None => (owner, self.files.entry(&format!("task/{owner}")).is_err()),
             };
-            Some(Wait::Mutex { address, name: None, owner, owner_exited })
+            Some(Wait::Mutex { address, name: None, owner, owner_exited, timed })
         });
         // The kernel clears a thread's id when it ends, and wakes those who wait on that word.
         let joined = self
@@ -47,8 +47,14 @@ impl Finder<'_> {
             .tids
             .get(&expected)
             .filter(|tid| !private && **tid != thread.tid)
-            .map(|&tid| Wait::Join { tid });
-        mutex.or(joined).or(Some(Wait::Futex { address, timed }))
+            .map(|&tid| Wait::Join { tid, timed });
+        mutex.or(joined).or(Some(Wait::Futex { address, timed, in_shared_file: self.is_in_shared_file(address) }))
+    }
+
+    /// Anonymous shared memory shows as a file too, but only the process's own kin can have it.
+    fn is_in_shared_file(&self, address: u64) -> bool {
+        let Some(maps) = self.subject.maps else { return false };
+        maps.at(address).is_some_and(|mapping| mapping.shared && maps.path(mapping) != "/dev/zero")
     }
 }
 

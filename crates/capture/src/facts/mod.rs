@@ -8,6 +8,7 @@ mod futex;
 pub mod mounts;
 mod paths;
 mod rank;
+mod socket_monitor;
 mod sockets;
 mod waits;
 
@@ -46,6 +47,11 @@ impl Subject<'_> {
 
     pub fn read_live(&self, address: u64, length: usize) -> Option<Vec<u8>> {
         read_patiently(self.memory?, Resource::Process { pid: self.image.pid }, address, length).ok()
+    }
+
+    pub fn blocked_signals(&self, tid: u32) -> Option<u64> {
+        let text = self.patiently(move |files| files.head(&format!("task/{tid}/stat"))).ok()?;
+        Some(crate::sampler::stat::parse(&text)?.blocked_signals)
     }
 
     fn array<const N: usize>(&self, thread: &ThreadImage, address: u64) -> Option<[u8; N]> {
@@ -90,6 +96,8 @@ pub struct Tables {
     locks: OnceCell<String>,
     /// A mount's id is unique on the node, whatever its namespace.
     mounts: HashMap<u32, Option<Mount>>,
+    /// How many bytes of command lines and open files have been listed.
+    detail_bytes: usize,
 }
 
 impl Tables {

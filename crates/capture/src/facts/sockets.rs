@@ -1,11 +1,10 @@
 //! The far end of a socket.
 
+use super::socket_monitor;
 use crate::kernel_file::Directory;
 use crate::message::FoundWait;
-use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket};
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsRawFd;
 use whyhung_snapshot::Wait;
 
 /// By network namespace and table. Printing a table walks all of the node's connections, so each is read once.
@@ -42,6 +41,7 @@ impl Tables {
 
     pub fn wait(&mut self, process: &Directory, fd: u32, inode: u64) -> FoundWait {
         let mut tables = ["unix", "tcp", "tcp6", "udp", "udp6"].into_iter();
+        let mut quiet_ms = None;
         let (peer, peer_inode, listening) =
             match tables.find_map(|name| self.table(process, name).by_inode.get(&inode).cloned()) {
                 Some(Socket::Internet { remote, listening, .. }) if remote.port() == 0 => (None, None, listening),
@@ -49,11 +49,12 @@ impl Tables {
                     let far_end = ["tcp", "tcp6"]
                         .into_iter()
                         .find_map(|name| self.table(process, name).by_ends.get(&(remote, local)).copied());
+                    quiet_ms = socket_monitor::tcp_quiet_ms(local, remote, inode);
                     (Some(remote.to_string()), far_end, false)
                 }
                 Some(Socket::Unix { listening: true, .. }) => (None, None, true),
                 Some(Socket::Unix { path, .. }) => {
-                    let far_end = unix_peer(inode);
+                    let far_end = socket_monitor::unix_peer(inode);
                     match far_end.and_then(|inode| self.table(process, "unix").by_inode.get(&inode)) {
                         Some(Socket::Unix { path: Some(far_path), .. }) => (Some(far_path.clone()), far_end, false),
                         _ => (path, far_end, false),
@@ -61,7 +62,7 @@ impl Tables {
                 }
                 None => (None, None, false),
             };
-        let wait = Wait::Socket { fd, peer, peer_pid: None, listening };
+        let wait = Wait::Socket { fd, peer, peer_pid: None, listening, quiet_ms };
         FoundWait { other_end: peer_inode.map(|inode| format!("socket:[{inode}]")), ..wait.into() }
     }
 }
@@ -94,24 +95,6 @@ fn unix_socket(line: &str) -> Option<(u64, Socket)> {
     let (flags, inode) = (words.nth(3)?, words.nth(2)?.parse().ok()?);
     let path = Some(words.collect::<Vec<_>>().join(" ")).filter(|path| !path.is_empty());
     Some((inode, Socket::Unix { path, listening: flags == ACCEPTING }))
-}
-
-/// Only the kernel's socket monitor tells this, and only for our own network namespace.
-fn unix_peer(inode: u64) -> Option<u64> {
-    const SOCK_DIAG_BY_FAMILY: u32 = 20;
-    const SHOW_PEER: u32 = 4;
-    const PEER_ATTRIBUTE: u32 = 2 << 16 | 8;
-    let (inode, any) = (u32::try_from(inode).ok()?, u32::MAX);
-    let header = [40, (libc::NLM_F_REQUEST as u32) << 16 | SOCK_DIAG_BY_FAMILY, 0, 0];
-    let request = [&header[..], &[libc::AF_UNIX as u32, any, inode, SHOW_PEER, any, any]].concat();
-    let request: Vec<u8> = request.into_iter().flat_map(u32::to_le_bytes).collect();
-    let monitor =
-        socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_NONBLOCK, SockProtocol::NetlinkSockDiag).ok()?;
-    send(monitor.as_raw_fd(), &request, MsgFlags::empty()).ok()?;
-    let mut answer = [0; 128];
-    recv(monitor.as_raw_fd(), &mut answer, MsgFlags::empty()).ok()?;
-    let word = |at: usize| u32::from_le_bytes(answer.as_chunks().0[at]);
-    (word(1) & 0xffff == SOCK_DIAG_BY_FAMILY && word(8) == PEER_ATTRIBUTE).then(|| word(9).into())
 }
 
 #[cfg(test)]

@@ -72,18 +72,22 @@ impl Finder<'_> {
             | SYS_truncate | SYS_getxattr | SYS_lgetxattr | SYS_listxattr | SYS_setxattr => {
                 self.path(thread, AT_FDCWD, a)
             }
-            // It also flushes the files that it closes, so a program on a local disk is not what it waits for. By then
-            // the memory that held the program's path is gone.
-            SYS_execve => self
-                .path(thread, AT_FDCWD, a)
-                .filter(|found| matches!(found.wait, Wait::File { path: Some(_), .. }) && can_wait(found)),
+            SYS_execve => self.program(thread, AT_FDCWD, a),
+            SYS_execveat => self.program(thread, a as i32, b),
             SYS_symlink => self.path(thread, AT_FDCWD, b),
             SYS_openat | SYS_openat2 | SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_faccessat2 | SYS_mkdirat
             | SYS_unlinkat | SYS_renameat | SYS_renameat2 | SYS_linkat | SYS_readlinkat | SYS_fchmodat
-            | SYS_fchownat | SYS_utimensat | SYS_execveat => self.path(thread, a as i32, b),
+            | SYS_fchownat | SYS_utimensat => self.path(thread, a as i32, b),
             SYS_symlinkat => self.path(thread, b as i32, c),
             _ => None,
         }
+    }
+
+    /// `execve` also flushes the files that it closes, so a program on a local disk is not what it waits for. By then
+    /// the memory that held the program's path is gone.
+    fn program(&mut self, thread: &ThreadImage, directory: i32, path: u64) -> Option<FoundWait> {
+        let found = self.path(thread, directory, path)?;
+        (matches!(found.wait, Wait::File { path: Some(_), .. }) && can_wait(&found)).then_some(found)
     }
 
     /// A `timespec` or `timeval`, whose second field has `per_ms` units in a millisecond.

@@ -4,31 +4,42 @@
 //! memory through `mem` and never `process_vm_readv`, and opens the job's files with `O_PATH` only.
 
 mod access;
+mod allowance;
 mod clock;
 mod handover;
+mod pass;
 mod pool;
+mod probe;
 mod process;
 mod running;
+mod signals;
 pub(crate) mod stat;
 mod stop;
 mod thread;
+mod tripwires;
 
 pub use access::owner_of;
+pub use probe::try_sampling;
 
+use crate::limits::{MAX_PROCESSES, SAMPLERS_BYTES};
 use crate::maps::FileId;
 use crate::message::Sampled;
 use crate::shelf::Shelf;
-use crate::{KILL_CAME_FIRST, Kill, MAX_PROCESSES, Request, SAMPLE_INTERVAL, Target, cgroup, lock, memory, tree};
+use crate::{KILL_CAME_FIRST, Request, SAMPLE_INTERVAL, Target, TripwirePost, cgroup, lock, memory, tree};
+use allowance::Allowance;
 use process::Tracked;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::Read;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+use tripwires::Tripwires;
 use whyhung_snapshot::Gap;
 use whyhung_worker::Sender;
+
+const LONGEST_WAIT_FOR_CPU: Duration = Duration::from_secs(1);
 
 pub struct Plan {
     request: Request,
@@ -38,22 +49,32 @@ pub struct Plan {
     to_analyst: UnixStream,
     to_python: UnixStream,
     shelf: Option<Arc<Shelf>>,
+    tripwires: Option<Tripwires>,
 }
 
 impl Plan {
-    pub fn new(request: &Request, to_analyst: UnixStream, to_python: UnixStream, shelf: Option<Arc<Shelf>>) -> Self {
-        let Request { targets, user, daemons, memory_cgroup, .. } = request;
-        let (targets, user, daemons, memory_cgroup) =
-            (targets.clone(), user.clone(), daemons.clone(), memory_cgroup.clone());
-        let request = Request { targets, user, daemons, memory_cgroup, earlier: None, cancel: None, ..*request };
-        Self {
-            request,
-            supervisor: std::process::id(),
-            workers: whyhung_worker::workers(),
-            to_analyst,
-            to_python,
-            shelf,
-        }
+    pub fn new(
+        request: &Request,
+        to_analyst: UnixStream,
+        to_python: UnixStream,
+        shelf: Option<Arc<Shelf>>,
+        post: Option<Arc<TripwirePost>>,
+    ) -> Self {
+        let tripwires = request.earlier.as_ref().zip(post).map(|(look, post)| Tripwires::new(look, request, post));
+        let request = Request {
+            targets: request.targets.clone(),
+            user: request.user.clone(),
+            daemons: request.daemons.clone(),
+            memory_cgroup: request.memory_cgroup.clone(),
+            only_steps: request.only_steps.clone(),
+            kill: request.kill.clone(),
+            earlier: None,
+            tripwires: Vec::new(),
+            cancel: None,
+            ..*request
+        };
+        let (supervisor, workers) = (std::process::id(), whyhung_worker::workers());
+        Self { request, supervisor, workers, to_analyst, to_python, shelf, tripwires }
     }
 
     fn processes(&self) -> Vec<u32> {
@@ -90,16 +111,31 @@ struct Shared {
     analyst: Mutex<HashSet<FileId>>,
     python: Mutex<()>,
     cpus: Mutex<BTreeSet<u32>>,
+    clock_bounds: OnceLock<Option<clock::Bounds>>,
+    /// Those of the processes that this round has come to.
     threads: AtomicUsize,
+    allowance: Allowance,
     /// A read that was given up on may return later, and must then stop nothing.
     over: AtomicBool,
+}
+
+impl Shared {
+    /// They are measured once the job has shown enough threads to repay a visit to every CPU.
+    fn clock_bounds(&self) -> Option<clock::Bounds> {
+        const THREADS_PER_CPU: usize = 4;
+        static ENOUGH: LazyLock<usize> = LazyLock::new(|| (THREADS_PER_CPU * clock::Bounds::cost()).max(32));
+        let is_large = self.threads.load(Ordering::Relaxed) >= *ENOUGH;
+        *is_large.then(|| self.clock_bounds.get_or_init(clock::Bounds::measure))?
+    }
 }
 
 /// One round of samples.
 struct Round {
     number: u32,
-    /// The blocked threads that may be stopped.
+    /// The blocked threads whose walks need a register that only a stop shows.
     to_stop: HashSet<u32>,
+    /// How long a running thread is waited for. It has to get a CPU to give its sample.
+    patience: Duration,
 }
 
 pub fn run(plan: Plan, sender: &Sender<Sampled>) {
@@ -111,10 +147,13 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
         analyst: Mutex::default(),
         python: Mutex::default(),
         cpus: Mutex::default(),
+        clock_bounds: OnceLock::new(),
         threads: AtomicUsize::new(0),
+        allowance: Allowance::new(SAMPLERS_BYTES),
         over: AtomicBool::new(false),
     });
     let (plan, request) = (&shared.plan, &shared.plan.request);
+    plan.tripwires.iter().for_each(Tripwires::drop_stale);
     let cgroup = request.memory_cgroup.as_ref().and_then(|wanted| match memory::Cgroup::open(&wanted.directory) {
         Ok(cgroup) => Some((cgroup, wanted.shared)),
         Err(error) => {
@@ -127,16 +166,16 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
     let limit_hits = || cgroup.as_ref().and_then(|(cgroup, _)| cgroup.limit_hits());
     let hits_before = limit_hits();
     let mut tracked = HashMap::new();
-    let mut took = std::time::Duration::ZERO;
+    let mut took = Duration::ZERO;
     let retry_until = request.retry_until();
     for number in 0.. {
         let start = Instant::now();
         // What the analyst still has to do after the last round needs time too.
         let fits_another = |took| start + SAMPLE_INTERVAL.max(took) + 2 * took < request.hold_until;
         let last = number + 1 >= request.samples || !fits_another(took);
-        let to_stop =
-            if last && request.kill == Some(Kill::Job) { wanted_stops(&plan.to_analyst) } else { HashSet::new() };
-        took = sample(&shared, Round { number, to_stop }, &mut tracked);
+        let to_stop = if last && request.kill.is_some() { wanted_stops(&plan.to_analyst) } else { HashSet::new() };
+        let patience = LONGEST_WAIT_FOR_CPU.min(request.hold_until.saturating_duration_since(start) / 2);
+        took = sample(&shared, Round { number, to_stop, patience }, &mut tracked);
         if number == 0 && request.kill_has_begun() {
             sender.send(&Sampled::Gap(Gap::new(Gap::OVERTAKEN, KILL_CAME_FIRST)));
         }
@@ -160,6 +199,9 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
         std::thread::sleep(next.saturating_duration_since(Instant::now()));
     }
     shared.over.store(true, Ordering::Relaxed);
+    if let Some(tripwires) = &plan.tripwires {
+        sender.send(&Sampled::Returned(tripwires.hand_back()));
+    }
     for socket in [&plan.to_analyst, &plan.to_python] {
         let _ = socket.shutdown(Shutdown::Both);
     }
@@ -174,12 +216,12 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
 
 /// Samples every process once, and returns how long that took, not counting reads that blocked. Rounds beyond those
 /// that were asked for only make up for such reads.
-fn sample(shared: &Arc<Shared>, round: Round, tracked: &mut HashMap<u32, Arc<Tracked>>) -> std::time::Duration {
+fn sample(shared: &Arc<Shared>, round: Round, tracked: &mut HashMap<u32, Arc<Tracked>>) -> Duration {
     let (request, start) = (&shared.plan.request, Instant::now());
     let mut pids = shared.plan.processes();
     if pids.len() > MAX_PROCESSES {
         let why = format!("only {MAX_PROCESSES} of {} are read", pids.len());
-        shared.supervisor.send(&Sampled::Gap(Gap::new("some processes", why)));
+        shared.supervisor.send(&Sampled::Gap(Gap::new(Gap::SOME_PROCESSES, why)));
         pids.truncate(MAX_PROCESSES);
     }
     let all = pids.into_iter().map(|pid| (pid, false)).chain(request.daemons.iter().map(|&pid| (pid, true)));

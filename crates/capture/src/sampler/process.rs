@@ -1,28 +1,21 @@
 //! Reading one process once, safest files first.
 
+use super::allowance::{self, Loan};
+use super::pass::Pass;
 use super::pool::{LeftBehind, Watch};
 use super::thread::{Copies, Reader, Seen, inner_id};
-use super::{Round, Shared, access, handover, running, stat};
+use super::{Round, Shared, access, handover, signals, stat};
 use crate::kernel_file::{Directory, number, value};
+use crate::limits::MAX_THREADS;
 use crate::maps::Maps;
-use crate::message::{Image, ProcessSample, Sampled, Waits, gap};
-use crate::shelf::{SLOT_BYTES, Shelf};
-use crate::{MAX_THREADS, cgroup, facts, lock};
+use crate::message::{Image, LastRan, ProcessSample, Sampled, gap};
+use crate::{cgroup, lock};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 use whyhung_snapshot::{Ending, Gap, Process, State};
-
-/// How long a running thread may take to stop. It has to get a CPU first.
-const STOP_LIMIT: Duration = Duration::from_millis(700);
-/// A process's threads share this much for the copies of their stacks, within the bounds for one.
-const COPY_BYTES: usize = 16 << 20;
-const COPY_BOUNDS: (usize, usize) = (16 << 10, SLOT_BYTES / THREADS_PER_IMAGE);
-/// The analyst starts on these while the next are read. As many may be stopped at a time.
-const THREADS_PER_IMAGE: usize = 32;
 
 /// A read that can block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +50,7 @@ pub struct Tracked {
     brief: bool,
     reach: Reach,
     skip_cgroup: bool,
+    skip_memory_handle: bool,
     /// The reads that were given up on.
     blocked: Vec<(Gap, LeftBehind)>,
     /// Its samples count from this round.
@@ -80,6 +74,7 @@ pub struct OpenMemory {
     pub maps: Maps,
     /// While this stays the same, so does the map, as far as stacks and code go.
     outline: String,
+    _loan: Loan,
 }
 
 impl Tracked {
@@ -92,6 +87,7 @@ impl Tracked {
             brief,
             reach,
             skip_cgroup: false,
+            skip_memory_handle: false,
             blocked: Vec::new(),
             first_round: 0,
             known: Mutex::default(),
@@ -110,7 +106,8 @@ impl Tracked {
         let mut blocked = self.blocked.clone();
         blocked.push((Gap { blocked: true, ..gap(self.pid, what, why) }, thread));
         let skip_cgroup = self.skip_cgroup || read == Read::Cgroup;
-        Self { reach, skip_cgroup, blocked, known: Mutex::default(), ..*self }
+        let skip_memory_handle = self.skip_memory_handle || read == Read::MemoryHandle;
+        Self { reach, skip_cgroup, skip_memory_handle, blocked, known: Mutex::default(), ..*self }
     }
 
     /// The process to be read whole from this round on, if its blocked reads were only slow.
@@ -139,6 +136,7 @@ impl Tracked {
     }
 
     fn read(&self, known: &mut Known, shared: &Shared, round: &Round, watch: &Watch) -> Option<()> {
+        let request = &shared.plan.request;
         let report = |what: &str, why: &str| shared.supervisor.send(&Sampled::Gap(gap(self.pid, what, why)));
         let main = Directory::of_process(self.pid).ok()?;
         let main_status = main.text("status").ok().filter(|status| number(status, "Tgid") == Some(self.pid))?;
@@ -147,34 +145,41 @@ impl Tracked {
         let live_tid = tids.iter().copied().find(|tid| is_zombie && *tid != self.pid).unwrap_or(self.pid);
         let live = Directory::of_process(live_tid).ok()?;
         let status = if live_tid == self.pid { main_status.clone() } else { live.text("status").ok()? };
-        let for_anyone = self.daemon || self.brief && shared.plan.request.user.is_none();
+        let for_anyone = self.daemon || self.brief && request.user.is_none();
         let may_show = |status: &str| for_anyone || access::belongs_to(shared.owner, &live, status);
         if !may_show(&status) {
             // One that has just ended fails the test too.
-            if !access::is_schedulers(&status, &shared.plan.request.daemons)
+            if !access::is_schedulers(&status, &request.daemons)
                 && live.text("status").is_ok_and(|status| !may_show(&status))
             {
-                report("a process", "it belongs to another user, is setuid, or has asked not to be debugged");
+                report(Gap::PROCESS, "it belongs to another user, is setuid, or has asked not to be debugged");
             }
             return None;
         }
 
         let mut sample = self.describe(known, &main, &main_status, &status, watch)?;
+        if let (false, Some(step), Some(watched)) = (self.daemon, &sample.process.step, &request.only_steps)
+            && !watched.contains(step)
+        {
+            report(Gap::UNWATCHED_STEP, "the step is not watched, as with --whyhung=off");
+            return None;
+        }
         sample.round = round.number;
         sample.process.ending = sample.process.ending.filter(|_| is_zombie && live_tid == self.pid);
         let mut new_maps = false;
         if self.reach == Reach::Memory {
-            match open_memory(known, &live, &status, watch) {
+            match open_memory(known, shared, &live, &status, watch) {
                 Ok(renewed) => new_maps = renewed,
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied && value(&status, "VmSize").is_some() => {
                     report(Gap::STACKS, &access::yama_obstacle().unwrap_or_else(|| error.to_string()));
                 }
+                Err(error) if error.kind() == io::ErrorKind::OutOfMemory => report(Gap::STACKS, allowance::SPENT),
                 Err(_) => {}
             }
         }
         let room = MAX_THREADS.saturating_sub(shared.threads.fetch_add(tids.len(), Ordering::Relaxed)).max(1);
         if tids.len() > room {
-            report("some threads", &format!("only {MAX_THREADS} are read on one node"));
+            report(Gap::SOME_THREADS, &format!("only {MAX_THREADS} are read on one node"));
             tids.truncate(room);
         }
         let files = main.child("task").ok()?;
@@ -185,15 +190,24 @@ impl Tracked {
         };
         known.inner_tids = tids.iter().filter_map(|&tid| Some((tid, inner(tid)?))).collect();
         let Known { memory, threads: before, inner_tids, .. } = known;
-        let mut reader = Reader {
+        // A debugger needs the breakpoints more.
+        if let Some(tripwires) = shared.plan.tripwires.as_ref().filter(|_| sample.process.tracer.is_none()) {
+            tripwires.set_missing(&tids, watch);
+        }
+        // In any other process, a thread's call does not tell its state.
+        let is_ordinary = memory.is_some()
+            && matches!(value(&status, "State").and_then(stat::state), Some(State::Running | State::Sleeping))
+            && !(sample.process.tracer.is_some() || sample.process.exiting || sample.process.dumping_core);
+        let reader = Reader {
             threads: files,
             watch,
             reach: self.reach,
             memory: memory.as_ref().map(|memory| (&*memory.file, &memory.maps)),
-            copy_limit: (COPY_BYTES / tids.len().max(1)).clamp(COPY_BOUNDS.0, COPY_BOUNDS.1),
+            copy_limit: 0,
             copies: Copies::default(),
+            clocks: is_ordinary.then(|| shared.clock_bounds()).flatten(),
         };
-        let mut news = memory
+        let news = memory
             .as_ref()
             .filter(|_| new_maps)
             .map(|memory| (memory, handover::handles(shared, &live, &memory.maps, watch)));
@@ -206,50 +220,29 @@ impl Tracked {
             tids: inner_tids.iter().map(|(&tid, &inner)| (inner, tid)).collect(),
             ..Image::default()
         };
-        let mut seen = Vec::with_capacity(tids.len());
-        for tids in tids.chunks(THREADS_PER_IMAGE) {
-            reader.copies.slot = shared.plan.shelf.as_ref().filter(|_| memory.is_some()).and_then(Shelf::claim);
-            let mut threads: Vec<_> = tids.iter().filter_map(|tid| reader.read(*tid, before.remove(tid))).collect();
-            if shared.plan.request.kill_has_begun() {
-                // A thread that is still asleep is better than none. A dying one runs, or waits in state D.
-                if round.number > 0 {
-                    return None;
-                }
-                threads.retain(|(_, thread)| matches!(thread.state, Some(State::Sleeping | State::Stopped)));
-            }
-            // Older kernels cut a core dump short when its thread is interrupted.
-            let may_stop = memory.is_some() && !sample.process.dumping_core && !sample.process.exiting;
-            let in_time = Instant::now() < shared.plan.request.hold_until && !shared.over.load(Ordering::Relaxed);
-            if may_stop && !in_time && threads.iter().any(|(_, thread)| thread.state == Some(State::Running)) {
-                report("some stacks", "the job could not be held any longer");
-            } else if may_stop && in_time && !watch.given_up() {
-                let deadline = shared.plan.request.hold_until.min(Instant::now() + STOP_LIMIT);
-                for why in running::stop_some(&mut reader, &mut threads, round, deadline, sample.process.tracer) {
-                    report("the stack of a running thread", &why);
-                }
-            }
+        let pass = Pass {
+            shared,
+            round,
+            reader,
+            process: &sample.process,
+            live: &live,
+            status: &status,
             // It may have run a setuid program meanwhile. That, or its exit, gives its files to root.
-            if watch.given_up() || !(may_show(&status) || live.text("status").is_ok_and(|status| may_show(&status))) {
-                return None;
-            }
-            let tids = if seen.is_empty() { outline.tids.clone() } else { Vec::new() };
-            let mut image =
-                Image { step: outline.step.clone(), tids, files: Vec::new(), threads: Vec::new(), ..outline };
-            for (read, thread) in threads {
-                seen.push(read);
-                image.threads.push(thread);
-            }
-            if self.brief {
-                shared.supervisor.send(&Sampled::Waits(file_waits(&live, &image, watch)));
-            } else if self.reach > Reach::Status {
-                handover::to_analyst(shared, image, std::mem::take(&mut reader.copies), news.take());
-            }
-        }
+            may_still_show: &|| may_show(&status) || live.text("status").is_ok_and(|status| may_show(&status)),
+            outline: &outline,
+            news,
+            brief: self.brief,
+            may_open_memory: !self.skip_memory_handle,
+        };
+        let seen = pass.read(&tids, before)?;
         if let Some(memory) = memory.as_ref().filter(|_| seen.iter().any(|seen| !seen.sample.unmoved)) {
             handover::to_python(shared, &outline, memory);
         }
         add_threads(&mut sample, &seen);
-        lock(&shared.cpus).extend(sample.threads.iter().filter_map(|thread| Some(thread.last_ran?.0)));
+        lock(&shared.cpus).extend(sample.threads.iter().filter_map(|thread| match thread.last_ran? {
+            LastRan::OnCpu { cpu, .. } => Some(cpu),
+            LastRan::By(_) => None,
+        }));
         *before = seen.into_iter().map(|seen| (seen.sample.tid, seen)).collect();
         shared.supervisor.send(&Sampled::Process(Box::new(sample)));
         Some(())
@@ -263,7 +256,6 @@ impl Tracked {
         status: &str,
         watch: &Watch,
     ) -> Option<ProcessSample> {
-        const SIGKILL_BIT: u64 = 1 << (libc::SIGKILL - 1);
         let stat = match self.reach {
             Reach::Status => None,
             _ => Some(stat::parse(&watch.during(Read::Stat, || main.head("stat")).ok()?)?),
@@ -277,11 +269,7 @@ impl Tracked {
             let memberships = (!self.skip_cgroup).then(|| watch.during(Read::Cgroup, || main.text("cgroup").ok()));
             cgroup::step(&memberships??)
         });
-        let killed = |key| {
-            value(status, key)
-                .and_then(|set| u64::from_str_radix(set, 16).ok())
-                .is_some_and(|set| set & SIGKILL_BIT != 0)
-        };
+        let killed = |key| signals::in_set(status, key, libc::SIGKILL);
         let is_zombie = |status| value(status, "State").and_then(stat::state) == Some(State::Zombie);
         let in_exit = if is_zombie(main_status) {
             value(status, "VmSize").is_none()
@@ -298,6 +286,8 @@ impl Tracked {
             tracer: number(status, "TracerPid").filter(|tracer| *tracer != 0),
             exiting: !is_zombie(status) && (in_exit || killed("SigPnd") || killed("ShdPnd")),
             age_ms: started.and_then(stat::age_ms),
+            has_terminal: stat.as_ref().is_some_and(|stat| stat.has_terminal),
+            may_have_timer: signals::may_have_timer(status, main),
             dumping_core: number(status, "CoreDumping") == Some(1),
             ending: stat.as_ref().map(|stat| Ending::from_wait_status(stat.wait_status)),
             ..Process::default()
@@ -316,15 +306,16 @@ impl Tracked {
 }
 
 /// Returns whether the handle and the map are new. Both go stale when the process runs another program.
-fn open_memory(known: &mut Known, live: &Directory, status: &str, watch: &Watch) -> io::Result<bool> {
+fn open_memory(known: &mut Known, shared: &Shared, live: &Directory, status: &str, watch: &Watch) -> io::Result<bool> {
     let outline: String = ["Name", "VmSize", "VmLib", "VmExe"].iter().filter_map(|key| value(status, key)).collect();
     if known.memory.as_ref().is_some_and(|memory| memory.outline == outline) {
         return Ok(false);
     }
     known.memory = None;
     let file = Arc::new(watch.during(Read::MemoryHandle, || live.file("mem"))?);
-    let maps = Maps::parse(watch.during(Read::Memory, || live.bytes("maps", u64::MAX))?);
-    known.memory = (!maps.mappings.is_empty()).then_some(OpenMemory { file, maps, outline });
+    let (text, _loan) = watch.during(Read::Memory, || shared.allowance.read(live.file("maps")?))?;
+    let maps = Maps::parse(text);
+    known.memory = (!maps.mappings.is_empty()).then_some(OpenMemory { file, maps, outline, _loan });
     Ok(known.memory.is_some())
 }
 
@@ -339,11 +330,4 @@ fn add_threads(sample: &mut ProcessSample, threads: &[Seen]) {
         });
         sample.threads.push(crate::message::ThreadSample { kernel_stack, ..seen.sample.clone() });
     }
-}
-
-/// For a process that the analyst does not get. All that is read of its memory is a path.
-fn file_waits(live: &Directory, image: &Image, watch: &Watch) -> Waits {
-    let in_a_call = image.threads.iter().any(|thread| thread.entry.is_some());
-    let memory = in_a_call.then(|| watch.during(Read::Syscall, || live.file("mem").ok())).flatten().map(Arc::new);
-    facts::file_waits(&facts::Subject { image, tids: &HashMap::new(), bytes: &[], memory: memory.as_ref(), maps: None })
 }

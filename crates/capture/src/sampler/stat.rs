@@ -1,6 +1,6 @@
 //! The fields of a thread's `stat`, `schedstat` and `sched`.
 
-use crate::kernel_file::value;
+use crate::kernel_file::{number, value};
 use whyhung_snapshot::State;
 
 /// Linux shows times in hundredths of a second, whatever its own tick.
@@ -10,6 +10,7 @@ const MICROSECONDS_PER_TICK: u64 = 10_000;
 pub struct Stat {
     pub name: String,
     pub state: Option<State>,
+    pub has_terminal: bool,
     pub in_exit: bool,
     pub cpu_us: u64,
     pub children_cpu_us: u64,
@@ -29,6 +30,7 @@ pub fn parse(text: &str) -> Option<Stat> {
     Some(Stat {
         name: name.to_owned(),
         state: state(rest),
+        has_terminal: field(7) != Some(0),
         in_exit: field(9)? & PF_EXITING != 0,
         cpu_us: (field(14)? + field(15)?) * MICROSECONDS_PER_TICK,
         children_cpu_us: (field(16)? + field(17)?) * MICROSECONDS_PER_TICK,
@@ -70,15 +72,34 @@ pub fn activity(schedstat: &str) -> Option<Activity> {
     Some(Activity { cpu_ns: numbers.next()??, turns: numbers.nth(1)?.filter(|turns| *turns > 0)? })
 }
 
+/// What `sched` repeats of `stat` and `schedstat`: the thread's name and its activity.
+pub fn name_and_activity(sched: &str) -> Option<(&str, Activity)> {
+    // The name may hold anything, so the ends of the heading are looked for from behind.
+    let (heading, fields) = sched.rsplit_once(")\n---")?;
+    let activity =
+        Activity { cpu_ns: nanoseconds(fields, "se.sum_exec_runtime")?, turns: number(fields, "nr_switches")? };
+    Some((heading.rsplit_once(" (")?.0, activity))
+}
+
 /// By the clock of the thread's CPU. It is zero from a move to another CPU until the thread runs there.
 pub fn last_ran_ns(sched: &str) -> Option<i64> {
-    let (ms, ns) = value(sched, "se.exec_start")?.split_once('.')?;
-    ms.parse::<i64>().ok()?.checked_mul(1_000_000)?.checked_add(ns.parse().ok()?).filter(|at| *at > 0)
+    i64::try_from(nanoseconds(sched, "se.exec_start")?).ok().filter(|at| *at > 0)
+}
+
+fn nanoseconds(sched: &str, key: &str) -> Option<u64> {
+    let (ms, ns) = value(sched, key)?.split_once('.')?;
+    ms.parse::<u64>().ok()?.checked_mul(1_000_000)?.checked_add(ns.parse().ok()?)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sched_repeats_the_name_and_the_activity() {
+        let sched = "a (b)\n--- (7, #threads: 2)\n-------\nse.exec_start :  9.000001\nse.sum_exec_runtime :  3.000004\nnr_switches :  5\n";
+        assert_eq!(name_and_activity(sched), Some(("a (b)\n---", activity("3000004 8 5").unwrap())));
+    }
 
     #[test]
     fn a_name_cannot_pose_as_fields() {

@@ -1,12 +1,17 @@
-//! Stopping running threads for as long as it takes to copy their registers and stacks.
+//! Stopping threads for as long as it takes to copy their registers and stacks.
 //!
-//! Each has a short-lived tracer thread of its own, which makes only ptrace and wait calls:
+//! A stop cuts short a `read` or `write` in progress, and no restart can repair that. It is the last resort, for a
+//! process that is about to be killed outright or whose owner has asked for it.
+//!
+//! Each thread has a short-lived tracer thread of its own, which makes only ptrace and wait calls:
 //!
 //! - a tracer that blocked in any other call would keep its tracee stopped;
 //! - one that never got its stop cannot detach, but its end does that;
 //! - one with two tracees can deadlock with an `execve`, which holds the lock that seizing needs while it waits for
 //!   the tracer to reap the other threads.
 
+use super::thread::{Reader, Seen};
+use crate::message::ThreadImage;
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
@@ -16,18 +21,40 @@ use std::time::{Duration, Instant};
 /// The longest that a thread stays stopped, however long the copy takes.
 const MAX_STOP: Duration = Duration::from_millis(100);
 
-pub struct Stopped {
+struct Stopped {
     /// In DWARF's order.
-    pub registers: Vec<u64>,
+    registers: Vec<u64>,
     /// The call that it was in or had just made.
-    pub syscall: Option<i64>,
+    syscall: Option<i64>,
     /// Dropping this lets the thread go on.
     _hold: mpsc::Sender<()>,
 }
 
+/// Fills in the registers and stack of each of `tids`, which are among `threads`.
+pub fn complete(reader: &mut Reader<'_>, threads: &mut [(Seen, ThreadImage)], tids: &[u32], deadline: Instant) {
+    each(tids, deadline, |tid, outcome| {
+        let Some((seen, image)) = threads.iter_mut().find(|(_, image)| image.tid == tid) else { return };
+        match outcome {
+            Ok(stopped) => {
+                image.stack = reader.copy_stack(whyhung_unwind::Registers::all(&stopped.registers).sp());
+                image.registers = Some(stopped.registers.clone());
+                seen.sample.syscall = seen.sample.syscall.or(stopped.syscall);
+            }
+            Err(error) => {
+                let why = match error {
+                    Errno::ETIMEDOUT => "it is busy in the kernel, or got no CPU",
+                    Errno::EPERM => "a debugger may have it",
+                    _ => error.desc(),
+                };
+                seen.sample.unsampled = Some(format!("it could be neither sampled nor stopped: {why}"));
+            }
+        }
+    });
+}
+
 /// Calls `visit` while each thread is stopped, or with the reason why it is not. `ETIMEDOUT` means that it did not
 /// leave the kernel, or get a CPU, by `deadline`.
-pub fn each(tids: &[u32], deadline: Instant, mut visit: impl FnMut(u32, Result<Stopped, Errno>)) {
+fn each(tids: &[u32], deadline: Instant, mut visit: impl FnMut(u32, Result<Stopped, Errno>)) {
     let (sender, outcomes) = mpsc::channel();
     for &tid in tids {
         let sender = sender.clone();

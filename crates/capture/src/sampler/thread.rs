@@ -1,11 +1,13 @@
 //! Reading one thread in place.
 
+use super::clock;
 use super::pool::Watch;
+use super::probe::{self, Probe};
 use super::process::{Reach, Read};
 use super::stat::{self, Activity};
 use crate::kernel_file::{Directory, head_of, value};
 use crate::maps::Maps;
-use crate::message::{ThreadImage, ThreadSample};
+use crate::message::{LastRan, ThreadImage, ThreadSample};
 use crate::shelf::{SLOT_BYTES, Slot};
 use crate::syscall;
 use std::fs::File;
@@ -23,8 +25,6 @@ const ATTEMPTS: u32 = 3;
 pub struct Seen {
     pub sample: ThreadSample,
     pub kernel_stack: Option<String>,
-    /// Stopping it has failed, and would again.
-    pub unstoppable: bool,
     /// `None` if it cannot be shown to have stood still.
     pub activity: Option<Activity>,
 }
@@ -38,6 +38,8 @@ pub struct Reader<'a> {
     /// The most that is copied of one stack. The analyst reads the rest from the live process.
     pub copy_limit: usize,
     pub copies: Copies,
+    /// Set where the threads of this process may be read in the shorter way.
+    pub clocks: Option<clock::Bounds>,
 }
 
 /// Stacks, end to end.
@@ -69,6 +71,13 @@ impl Copies {
 impl Reader<'_> {
     /// `None` if the thread has gone.
     pub fn read(&mut self, tid: u32, before: Option<Seen>) -> Option<(Seen, ThreadImage)> {
+        if let (None, Some(clocks)) = (&before, self.clocks) {
+            let copied = self.copies.length;
+            match self.read_long_sleeper(tid, clocks) {
+                Some(thread) => return Some(thread),
+                None => self.copies.length = copied,
+            }
+        }
         let schedstat = self.threads.file(&format!("{tid}/schedstat")).ok();
         let activity = || stat::activity(&head_of(schedstat.as_ref()?).ok()?);
         let mut now = activity();
@@ -105,6 +114,31 @@ impl Reader<'_> {
         None
     }
 
+    /// Most threads of a large job have long been in an ordinary sleep. For those, `sched` says all that `stat` and
+    /// `schedstat` would, and also shows that the thread did not run while it was read.
+    fn read_long_sleeper(&mut self, tid: u32, clocks: clock::Bounds) -> Option<(Seen, ThreadImage)> {
+        let at_ns = crate::monotonic_ns();
+        let entry = syscall::parse(&self.watch.during(Read::Syscall, || self.file(tid, "syscall")).ok()?)?;
+        let call = entry.call.map(|call| call.number).filter(|call| is_plain_wait(*call))?;
+        let stack = self.copy_stack(entry.sp);
+        let sched = self.file(tid, "sched").ok()?;
+        let last_ran = LastRan::By(clocks.long_before(stat::last_ran_ns(&sched)?, at_ns)?);
+        let (name, activity) = stat::name_and_activity(&sched)?;
+        let state = Some(State::Sleeping);
+        let sample = ThreadSample {
+            tid,
+            name: name.to_owned(),
+            at_ns,
+            state,
+            cpu_us: Some(activity.cpu_ns / 1000),
+            syscall: Some(call),
+            last_ran: Some(last_ran),
+            ..ThreadSample::default()
+        };
+        let image = ThreadImage { tid, state, entry: Some(entry), stack, ..ThreadImage::default() };
+        Some((Seen { sample, kernel_stack: None, activity: Some(activity) }, image))
+    }
+
     fn read_once(&mut self, seen: &mut Seen, image: &mut ThreadImage) -> Option<()> {
         let sample = &mut seen.sample;
         *sample = ThreadSample { tid: image.tid, at_ns: crate::monotonic_ns(), ..ThreadSample::default() };
@@ -117,7 +151,7 @@ impl Reader<'_> {
         }
         let stat = stat::parse(&self.watch.during(Read::Stat, || self.file(image.tid, "stat")).ok()?)?;
         (sample.name, sample.state, sample.cpu_us) = (stat.name, stat.state, Some(stat.cpu_us));
-        image.blocked_signals = stat.blocked_signals;
+        image.blocked_signals = Some(stat.blocked_signals);
         let is_blocked = |state| !matches!(state, Some(State::Running | State::Zombie));
         if is_blocked(sample.state) && self.reach >= Reach::Kernel {
             match self.watch.during(Read::Syscall, || self.file(image.tid, "syscall")).map(|text| syscall::parse(&text))
@@ -132,13 +166,37 @@ impl Reader<'_> {
             if let Some(entry) = image.entry {
                 image.stack = self.copy_stack(entry.sp);
             }
-            sample.last_ran =
-                self.file(image.tid, "sched").ok().and_then(|sched| Some((stat.cpu, stat::last_ran_ns(&sched)?)));
+            sample.last_ran = self
+                .file(image.tid, "sched")
+                .ok()
+                .and_then(|sched| Some(LastRan::OnCpu { cpu: stat.cpu, ns: stat::last_ran_ns(&sched)? }));
             if sample.state != Some(State::Sleeping) || !sample.syscall.is_some_and(is_plain_wait) {
                 seen.kernel_stack = self.kernel_stack(image.tid);
             }
         }
         Some(())
+    }
+
+    pub fn is_running(&self, tid: u32) -> bool {
+        let stat = self.watch.during(Read::Stat, || self.file(tid, "stat"));
+        stat.ok().and_then(|stat| stat::parse(&stat)?.state) == Some(State::Running)
+    }
+
+    /// To open an event takes the same lock as to read `syscall`.
+    pub fn arm_probe(&self, tid: u32) -> Result<Probe, probe::Failure> {
+        self.watch.during(Read::Syscall, || Probe::arm(tid))
+    }
+
+    /// Puts a running thread's sample in its image.
+    pub fn take_in(&mut self, sample: probe::Sample, seen: &mut Seen, image: &mut ThreadImage) {
+        seen.sample.in_kernel = sample.in_kernel;
+        let Some(registers) = sample.registers else { return };
+        let copy = self.copies.append(self.copy_limit.min(sample.stack.len()), |room| {
+            room.copy_from_slice(&sample.stack[..room.len()]);
+            room.len()
+        });
+        image.stack = (whyhung_unwind::Registers::all(&registers).sp(), copy);
+        image.registers = Some(registers);
     }
 
     fn file(&self, tid: u32, name: &str) -> std::io::Result<String> {

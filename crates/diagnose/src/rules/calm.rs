@@ -1,13 +1,11 @@
 //! Jobs in which no rule found a hang.
 
 use super::phrases::by_place;
-use super::{Finding, MINUTE_MS, processes, waits};
+use super::{Finding, MINUTE_MS, waits};
 use crate::activity::Activity;
 use crate::cohort::Cohort;
 use crate::knowledge::Role;
 use crate::merge::Merged;
-use crate::thread::Pace;
-use crate::words::span;
 use crate::{Class, Confidence, Fault};
 use whyhung_snapshot::FrameKind;
 
@@ -66,7 +64,7 @@ pub fn sleeping<'a>(job: &'a Merged<'a>, sleepers: Vec<&'a Cohort>) -> Finding<'
     evidence.extend(job.each_place(&places[1..], "also sleep"));
     let confidence = match first.longest_ms {
         _ if first.traits().doubtful => Confidence::Low,
-        MINUTE_MS.. => Confidence::High,
+        MINUTE_MS.. if first.traits().measured => Confidence::High,
         _ => Confidence::Medium,
     };
     Finding {
@@ -120,14 +118,9 @@ fn unknown<'a>(job: &'a Merged<'a>) -> Finding<'a> {
         evidence.push(format!("One {tool} cannot tell working from stuck. Take another a minute later, and compare."));
         format!("{}{}, which is no known way to wait.", subject.is(), job.in_place(first))
     } else {
-        let still = live.iter().all(|cohort| cohort.situation.pace == Pace::Still) && first.still_ms > 0;
-        evidence.extend(still.then(|| {
-            format!(
-                "{} has not moved for at least {}.",
-                if processes(&places[0]) > 1 { "Each" } else { "It" },
-                span(first.still_ms)
-            )
-        }));
+        if live.iter().all(|cohort| cohort.is_still()) {
+            evidence.extend(job.how_long(&places[0]));
+        }
         format!(
             "Nothing was seen to work. {}{}, and whyhung cannot tell for what.",
             subject.does("wait"),

@@ -133,7 +133,8 @@ pub fn stuck_in_kernel<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
     let mut evidence = job.each_place(&places, "wait");
     evidence.retain(|line| line.contains(" in "));
     evidence.extend(first.facts.iter().cloned());
-    evidence.extend((longest_ms > 0).then(|| format!("The wait has lasted at least {}.", span(longest_ms))));
+    let measured_ms = suspects.iter().filter(|cohort| cohort.traits().measured).map(|cohort| cohort.longest_ms).max();
+    evidence.extend(measured_ms.filter(|ms| *ms > 0).map(|ms| format!("The wait has lasted at least {}.", span(ms))));
     let readers: Vec<_> =
         suspects.iter().chain(&others).filter_map(|cohort| Some((*cohort, file_read(job, cohort)?.0))).collect();
     if let Some(&(_, file)) = readers.first() {

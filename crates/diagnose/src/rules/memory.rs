@@ -3,6 +3,7 @@
 use super::phrases::by_place;
 use super::{Finding, ranks_of};
 use crate::activity::Activity;
+use crate::cohort::Cohort;
 use crate::merge::Merged;
 use crate::surroundings::pressure_percent;
 use crate::words::{bytes, count, list};
@@ -18,19 +19,30 @@ pub fn killed_just_now<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
     (job.surroundings.trigger == Trigger::Oom || logged).then(|| killed(job))
 }
 
-/// A job that works on has got over the kill.
-pub fn killed_earlier<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
-    (job.surroundings.oom_kills > Some(0) && !job.anything_works()).then(|| killed(job))
+/// An OOM kill at some time in the job's past. It is the cause only where `finding` is the wait for a process that
+/// may have been the victim, or names no cause at all. A job that went on, and hung in another way, has got over it.
+pub fn killed_earlier<'a>(job: &'a Merged<'a>, finding: &Finding) -> Option<Finding<'a>> {
+    if job.surroundings.oom_kills.unwrap_or(0) == 0 || job.anything_works() {
+        return None;
+    }
+    match finding.class {
+        _ if finding.suspects.iter().any(|cohort| was_killed(cohort)) => Some(killed(job)),
+        Class::RankDied if finding.suspects.is_empty() => Some(killed(job).at_most(Confidence::Medium)),
+        Class::Unknown => Some(killed(job).at_most(Confidence::Medium)),
+        _ => None,
+    }
+}
+
+/// A shell reports its child's SIGKILL as status 137.
+fn was_killed(cohort: &Cohort) -> bool {
+    !cohort.traits().daemon && matches!(cohort.ending(), Some(Ending::Signal(9) | Ending::Exit(137)))
 }
 
 fn killed<'a>(job: &'a Merged<'a>) -> Finding<'a> {
     let around = &job.surroundings;
     let kills = around.events.iter().filter(|event| event.event.kind == KernelEventKind::OomKill);
     let kill = kills.clone().rfind(|event| event.ours).or(kills.clone().next_back());
-    // A shell reports its child's SIGKILL as status 137.
-    let killed = job.all(|cohort| {
-        !cohort.traits().daemon && matches!(cohort.ending(), Some(Ending::Signal(9) | Ending::Exit(137)))
-    });
+    let killed = job.all(was_killed);
     let (named, unnamed): (Vec<_>, Vec<_>) = killed.into_iter().partition(|cohort| cohort.situation.ranked);
     let suspects = if named.is_empty() { unnamed } else { named };
     let victim = match kill.and_then(|kill| kill.event.pid.zip(kill.event.process.as_ref())) {

@@ -2,6 +2,7 @@
 
 mod advice;
 mod calm;
+mod doubts;
 mod machine;
 mod memory;
 mod phrases;
@@ -14,21 +15,20 @@ use crate::activity::Activity;
 use crate::cohort::Cohort;
 use crate::merge::Merged;
 use crate::words::ending;
-use crate::{Class, Confidence, Fault, Ranks, Verdict};
+use crate::{Class, Confidence, Fault, Progress, Ranks, Verdict};
 use std::collections::BTreeSet;
 use whyhung_snapshot::{Ending, Trigger, text};
 
 /// How long a hang must be watched for high confidence where there is no proof.
-const MINUTE_MS: u64 = 60_000;
+pub const MINUTE_MS: u64 = 60_000;
 /// Healthy programs make some calls that last a while. Such a call says nothing before it has lasted this long.
 const PATIENCE_MS: u64 = 5_000;
 
-const RULES: [for<'a> fn(&'a Merged<'a>) -> Option<Finding<'a>>; 10] = [
+const RULES: [for<'a> fn(&'a Merged<'a>) -> Option<Finding<'a>>; 9] = [
     memory::killed_just_now,
     machine::soft_lockup,
     machine::stuck_in_kernel,
     waits::beyond_doubt,
-    memory::killed_earlier,
     memory::thrashing,
     ranks::waiting_ranks,
     waits::blocked,
@@ -72,6 +72,11 @@ impl<'a> Merged<'a> {
         self.cohorts.iter().any(Cohort::is_working)
     }
 
+    /// Whether the job's last output came clearly less than this long ago.
+    fn wrote_within(&self, ms: u64) -> bool {
+        self.surroundings.output_quiet_s.is_some_and(|quiet_s| quiet_s.saturating_add(2).saturating_mul(1000) < ms)
+    }
+
     /// A rank that spins in a wait looks like any other running process, until its stack is known.
     fn lack_stacks(&self, cohorts: &[&Cohort]) -> bool {
         cohorts.iter().all(|cohort| cohort.traits().running && self.table.frames(cohort.stack).len() == 0)
@@ -89,13 +94,9 @@ impl<'a> Merged<'a> {
 
     /// For a call that a healthy program also spends time in. Nothing, while it may just be slow.
     fn confidence_in_long_call(&self, still_ms: u64) -> Option<Confidence> {
-        // Output in that time suggests a loop that is always found in the same call.
-        let wrote_meanwhile = self
-            .surroundings
-            .output_quiet_s
-            .is_some_and(|quiet_s| quiet_s.saturating_add(2).saturating_mul(1000) < still_ms);
         match still_ms {
-            _ if wrote_meanwhile => None,
+            // Output in that time suggests a loop that is always found in the same call.
+            _ if self.wrote_within(still_ms) => None,
             MINUTE_MS.. => Some(Confidence::High),
             20_000.. => Some(Confidence::Medium),
             PATIENCE_MS.. => Some(Confidence::Low),
@@ -121,11 +122,12 @@ fn nodes_of(cohorts: &[&Cohort]) -> Vec<usize> {
     cohorts.iter().flat_map(|cohort| cohort.nodes.iter().copied()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// The verdict, and the groups of threads that it points at.
-pub fn decide<'a>(job: &'a Merged<'a>) -> (Verdict, BTreeSet<usize>) {
-    let mut finding = RULES.iter().find_map(|rule| rule(job)).unwrap_or_else(|| calm::describe(job));
-    temper(job, &mut finding);
-    doubt_if_overtaken(job, &mut finding);
+/// The verdict, whether the job moves, and the groups of threads that it points at.
+pub fn decide<'a>(job: &'a Merged<'a>) -> (Verdict, Progress, BTreeSet<usize>) {
+    let finding = RULES.iter().find_map(|rule| rule(job)).unwrap_or_else(|| calm::describe(job));
+    let mut finding = memory::killed_earlier(job, &finding).unwrap_or(finding);
+    doubts::lower_confidence(job, &mut finding);
+    let progress = doubts::progress(job, &finding);
     add_surroundings(job, &mut finding);
     let at_fault = finding.nodes.iter().filter(|_| finding.fault == Fault::Node);
     let mut nodes: Vec<String> =
@@ -144,33 +146,7 @@ pub fn decide<'a>(job: &'a Merged<'a>) -> (Verdict, BTreeSet<usize>) {
         nodes,
         mount: finding.mount,
     };
-    (verdict, finding.suspects.iter().flat_map(|cohort| &cohort.groups).copied().collect())
-}
-
-/// A job that shows signs of life is not certainly hung, whatever one part of it does.
-fn temper(job: &Merged, finding: &mut Finding) {
-    if !finding.class.is_hang() {
-        return;
-    }
-    let working: Vec<&Cohort> = job.cohorts.iter().filter(|cohort| cohort.is_working()).collect();
-    let wrote_lately = job.surroundings.output_quiet_s.is_some_and(|quiet_s| quiet_s < MINUTE_MS / 1000);
-    let unseen_nodes = !job.surroundings.missing_nodes.is_empty() && finding.fault == Fault::Job;
-    if !working.is_empty() || !finding.proved && (wrote_lately && finding.fault == Fault::Job || unseen_nodes) {
-        finding.confidence = finding.confidence.min(Confidence::Medium);
-    }
-    if !working.is_empty() {
-        finding.evidence.push(format!("{} still working.", job.subject(&working).is()));
-    }
-}
-
-/// What the kill left to be read may only have been waiting for what it took.
-fn doubt_if_overtaken(job: &Merged, finding: &mut Finding) {
-    let stands_alone =
-        finding.proved || finding.class == Class::OomKill || matches!(finding.fault, Fault::Node | Fault::Filesystem);
-    if job.surroundings.overtaken && !stands_alone && !job.cohorts.is_empty() {
-        finding.confidence = Confidence::Low;
-        finding.evidence.push("The kill went on before every process was read, so the cause may be missing.".into());
-    }
+    (verdict, progress, finding.suspects.iter().flat_map(|cohort| &cohort.groups).copied().collect())
 }
 
 fn add_surroundings(job: &Merged, finding: &mut Finding) {

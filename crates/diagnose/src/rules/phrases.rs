@@ -129,10 +129,15 @@ impl Merged<'_> {
         lines
     }
 
-    /// How long they were seen not to move, where that is known.
+    /// How long they have stayed where they are. It says that they have not moved only if that was measured.
     pub(super) fn how_long(&self, cohorts: &[&Cohort]) -> Option<String> {
         let ms = super::still_ms(cohorts);
-        let who = if processes(cohorts) > 1 { "None of them has moved" } else { "It has not moved" };
-        (ms > 0).then(|| format!("{who} for at least {}.", span(ms)))
+        let claim = match (cohorts.iter().all(|cohort| cohort.traits().measured), processes(cohorts)) {
+            (true, 2..) => "None of them has moved for at least",
+            (true, _) => "It has not moved for at least",
+            (false, 2..) => "Each was in the same call at every sample, over",
+            (false, _) => "It was in the same call at every sample, over",
+        };
+        (ms > 0).then(|| format!("{claim} {}.", span(ms)))
     }
 }

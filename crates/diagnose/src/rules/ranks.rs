@@ -8,7 +8,7 @@ use crate::cohort::Cohort;
 use crate::knowledge::{Role, Roles};
 use crate::merge::Merged;
 use crate::thread::Pace;
-use crate::words::{count, ending, span};
+use crate::words::{count, ending};
 use crate::{Class, Confidence, Fault};
 use std::collections::{BTreeMap, BTreeSet};
 use whyhung_snapshot::{Ending, KernelEventKind};
@@ -143,7 +143,7 @@ impl<'a> World<'a> {
             others_wait(&self.waiters)
         );
         let confidence = if job.pasted() { Confidence::Low } else { Confidence::Medium };
-        let evidence = (ms > 0).then(|| format!("The wait has lasted at least {}.", span(ms))).into_iter().collect();
+        let evidence = job.how_long(&self.waiters).into_iter().collect();
         Some(self.with_waiters(Finding {
             class: Class::SlowStraggler,
             fault: Fault::None,
@@ -331,7 +331,10 @@ impl<'a> World<'a> {
         let only_synchronising = class == Class::GpuCollectiveHang
             && self.all_in(Call::Unnamed)
             && !error.is_some_and(|error| hit_job(job, error));
-        if may_return || only_synchronising { finding.at_most(Confidence::Medium) } else { finding }
+        // Calls that can complete each other may be doing just that.
+        let may_be_slow = !(at_odds || blocked_elsewhere || late || error.is_some())
+            && self.waiters.iter().any(|cohort| cohort.traits().may_be_slow);
+        if may_return || only_synchronising || may_be_slow { finding.at_most(Confidence::Medium) } else { finding }
     }
 
     /// In start-up all ranks are in the same call, and the odd one differs only further inside.

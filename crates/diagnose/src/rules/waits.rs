@@ -31,8 +31,8 @@ pub fn blocked<'a>(job: &'a Merged<'a>) -> Option<Finding<'a>> {
         let own_trouble = cohort.activity() >= Activity::Gil && cohort.still_ms >= PATIENCE_MS;
         // To wait for a process that sleeps is to wait for its sleep, unless it has stopped draining a pipe.
         let waits_for_sleeper = sleeping && (cohort.traits().chained || cohort.activity() == Activity::Accept);
-        let drains =
-            cohort.activity() == Activity::PipeWrite && !(cohort.traits().served && cohort.still_ms < MINUTE_MS);
+        let is_drained = cohort.traits().served && (cohort.still_ms < MINUTE_MS || cohort.traits().peer_moves_data);
+        let drains = cohort.activity() == Activity::PipeWrite && !is_drained;
         let locked_out = cohort.activity() == Activity::FileLock && !cohort.traits().served;
         is_stuck(cohort) && (!working || own_trouble) && (!waits_for_sleeper || drains || locked_out)
     });
@@ -87,6 +87,9 @@ fn one_kind<'a>(job: &'a Merged<'a>, suspects: Vec<&'a Cohort>) -> Option<Findin
             format!("{} a thread that cannot get Python's global interpreter lock (GIL)", subject.with("has", "have")),
         ),
         Activity::Lock if proved => (Class::MutexDeadlock, plain, format!("{} deadlocked", subject.is())),
+        Activity::Lock if first.traits().gives_up => {
+            (Class::MutexDeadlock, plain, format!("{} for a lock", subject.does("wait")))
+        }
         Activity::Lock => (
             Class::MutexDeadlock,
             plain,

@@ -176,6 +176,7 @@ impl Watcher {
             self.ask_limit();
         }
         self.count();
+        self.collect_tripwires();
         self.schedule.blocked = self.blocked_threads();
         if !self.schedule.blocked.is_empty() {
             self.schedule.blocked_check_at.get_or_insert(now + BLOCKED);
@@ -213,9 +214,7 @@ impl Watcher {
         }
         if seen.is_some() && seen != self.case.output_seen {
             self.case.output_seen = seen;
-            if !self.case.runtime.has(runtime::STALLED) {
-                (self.schedule.stall_backoff, self.schedule.stall_suspected) = (Backoff::reset(), false);
-            }
+            (self.schedule.stall_backoff, self.schedule.stall_suspected) = (Backoff::reset(), false);
         }
         self.check_for_stall();
     }
