@@ -14,7 +14,7 @@ tick: 1m
 
 # Or a duration: look at a job that has written no output for this long.
 stall_after: off
-# report, or end: also end a job that is hung with high confidence.
+# report, or end: also end a job that is measured to stand still, if nothing could set it going again.
 stall_action: report
 
 # false: never add our line to the error output of a job that has ended badly.

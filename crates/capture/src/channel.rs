@@ -17,41 +17,42 @@ pub struct Parcel<T> {
 }
 
 pub fn send<T: Serialize>(mut socket: &UnixStream, value: &T, bytes: &[u8], files: &[RawFd]) -> io::Result<()> {
+    let fd = socket.as_raw_fd();
     let json = serde_json::to_vec(value)?;
-    let batches = files.chunks(FILES_PER_MESSAGE);
-    socket.write_all([json.len(), bytes.len(), batches.len()].map(usize::to_ne_bytes).as_flattened())?;
-    for batch in batches {
-        let with = |files| send_with_files(socket.as_raw_fd(), &[0], files);
-        with(batch).or_else(|_| with(&[]))?;
-    }
-    socket.write_all(&json)?;
-    socket.write_all(bytes)
+    let mut batches = files.chunks(FILES_PER_MESSAGE);
+    let first_batch = batches.next().unwrap_or_default();
+    let header = [json.len(), bytes.len(), batches.len()].map(usize::to_ne_bytes);
+    // Each write wakes the receiver, so all that can go in one does.
+    let whole = [header.as_flattened(), &json, bytes].concat();
+    let with = |bytes, files| send_with_files(fd, bytes, files).or_else(|_| send_with_files(fd, bytes, &[]));
+    let sent = with(&whole, first_batch)?;
+    socket.write_all(&whole[sent..])?;
+    batches.try_for_each(|batch| with(&[0], batch).map(drop))
 }
 
 /// An error once the sender has finished.
 pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<Parcel<T>> {
     let mut header = [[0; size_of::<usize>()]; 3];
-    socket.read_exact(header.as_flattened_mut())?;
-    let [json_length, length, batches] = header.map(usize::from_ne_bytes);
-    let (mut files, mut in_order) = (Vec::new(), true);
-    for batch in 0..batches {
-        in_order &= files.len() == batch * FILES_PER_MESSAGE;
+    let (filled, mut files) = receive_with_files(socket.as_raw_fd(), header.as_flattened_mut())?;
+    socket.read_exact(&mut header.as_flattened_mut()[filled..])?;
+    let [json_length, length, more_batches] = header.map(usize::from_ne_bytes);
+    let mut json = vec![0; json_length + length];
+    socket.read_exact(&mut json)?;
+    let bytes = json.split_off(json_length);
+    for before in 1..=more_batches {
         let (_, batch) = receive_with_files(socket.as_raw_fd(), &mut [0])?;
-        if in_order {
+        // Files are known by their place, so none may follow one that was lost.
+        if files.len() == before * FILES_PER_MESSAGE {
             files.extend(batch);
         }
     }
-    let (mut json, mut bytes) = (vec![0; json_length], vec![0; length]);
-    socket.read_exact(&mut json)?;
-    socket.read_exact(&mut bytes)?;
     Ok(Parcel { value: serde_json::from_slice(&json)?, bytes, files })
 }
 
-/// One message, with up to [`FILES_PER_MESSAGE`] open files.
-pub fn send_with_files(socket: RawFd, bytes: &[u8], files: &[RawFd]) -> io::Result<()> {
+/// One message, with up to [`FILES_PER_MESSAGE`] open files. Returns how many of the bytes were sent.
+pub fn send_with_files(socket: RawFd, bytes: &[u8], files: &[RawFd]) -> io::Result<usize> {
     let rights = (!files.is_empty()).then_some(ControlMessage::ScmRights(files));
-    sendmsg::<()>(socket, &[IoSlice::new(bytes)], rights.as_slice(), MsgFlags::MSG_NOSIGNAL, None)?;
-    Ok(())
+    Ok(sendmsg::<()>(socket, &[IoSlice::new(bytes)], rights.as_slice(), MsgFlags::MSG_NOSIGNAL, None)?)
 }
 
 /// Returns how much of `bytes` the message has filled, and its files.

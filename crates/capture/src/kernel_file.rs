@@ -58,7 +58,7 @@ impl Directory {
     }
 
     pub fn bytes(&self, name: &str, limit: u64) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(8192);
+        let mut bytes = Vec::with_capacity(4096);
         self.file(name)?.take(limit.min(MAX_BYTES)).read_to_end(&mut bytes)?;
         Ok(bytes)
     }

@@ -28,9 +28,19 @@ pub fn allow_many_files() {
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 }
 
+/// A worker lives for moments, so its heaps grow in large steps and are not given back bit by bit.
+pub fn grow_heap_in_large_steps() {
+    // SAFETY: the calls take no pointer.
+    unsafe {
+        libc::mallopt(libc::M_TOP_PAD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+    }
+}
+
 /// For a worker that interprets what the job controls.
 pub fn for_parser() {
     allow_many_files();
+    grow_heap_in_large_steps();
     let status = Directory::open("/proc/self".as_ref()).and_then(|own| own.head("status")).unwrap_or_default();
     let limit = (number::<u64>(&status, "VmData").unwrap_or(0) << 10) + PARSER_BYTES;
     let _ = setrlimit(Resource::RLIMIT_DATA, limit, limit);

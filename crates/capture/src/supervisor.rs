@@ -17,6 +17,11 @@ use whyhung_worker::{Error, Options, Worker, readable, timeout_until};
 /// Ending three workers that will not die takes this long.
 const WINDING_UP: Duration = Duration::from_millis(80);
 
+/// To be woken for each message costs more than to read it. So in a large job, which wakes the supervisor more often
+/// than this, the messages are left to gather for a moment.
+const PROMPT_WAKINGS: u32 = 16;
+const GATHERING: Duration = Duration::from_millis(1);
+
 /// Looks at the processes, and calls `release` as soon as they may die. Names and lines, which cost the most,
 /// are looked up once it has returned. The caller must have one thread.
 pub fn capture(request: Request, release: impl FnOnce()) -> Captured {
@@ -86,7 +91,10 @@ impl Crew {
         let sampler = if plan.needs_ancestor() {
             Worker::spawn_thread(|sender| sampler::run(plan, sender))
         } else {
-            Worker::spawn(Options { user: None, keep: &keep }, |sender| sampler::run(plan, sender))
+            Worker::spawn(Options { user: None, keep: &keep }, |sender| {
+                limits::grow_heap_in_large_steps();
+                sampler::run(plan, sender);
+            })
         }?;
         Ok(Self {
             sampler: Member::new(Ok(sampler), limits::SAMPLERS_MESSAGE_BYTES, Gap::SOME_PROCESSES, &mut gaps),
@@ -100,7 +108,12 @@ impl Crew {
 
     fn collect(mut self, request: &Request, collected: &mut Collected, release: &mut impl FnMut()) {
         let deadline = request.deadline.checked_sub(WINDING_UP).unwrap_or(request.deadline);
+        let mut wakings = 0;
         while Instant::now() < deadline {
+            wakings += 1;
+            if wakings > PROMPT_WAKINGS && self.hold.is_some() {
+                std::thread::sleep(GATHERING.min(request.hold_until.saturating_duration_since(Instant::now())));
+            }
             let ends = [
                 self.sampler.worker.as_ref().map(AsFd::as_fd),
                 self.analyst.worker.as_ref().map(AsFd::as_fd),

@@ -57,7 +57,7 @@ pub fn details(subject: &Subject<'_>, tables: &mut Tables) -> (Details, Vec<Gap>
         if file.writable && file.path.starts_with('/') && !file.path.starts_with("/dev/") {
             file.modified_ago_s = attributes(subject.image.live_tid, file.fd, &info).ok().and_then(modified_ago_s);
         }
-        if file.path.starts_with('/') {
+        if is_on_filesystem(&file.path) {
             file.mount = tables.mount_of(subject.image.live_tid, &info).filter(|mount| !mounts::is_local(mount));
         }
         let mount = file.mount.iter().flat_map(|mount| [&mount.point, &mount.filesystem, &mount.source]);
@@ -68,6 +68,11 @@ pub fn details(subject: &Subject<'_>, tables: &mut Tables) -> (Details, Vec<Gap>
         }
     }
     (details, gaps)
+}
+
+/// Whether it is more than one of the devices that nearly every process has open.
+fn is_on_filesystem(path: &str) -> bool {
+    path.starts_with('/') && path != "/dev/null" && !path.starts_with("/dev/pts/")
 }
 
 fn cost_of(text: &str) -> usize {
@@ -95,11 +100,11 @@ fn descriptors(files: &Directory, left: usize) -> (Vec<(OpenFile, String)>, usiz
 fn descriptor(files: &Directory, fd: u32) -> Option<(OpenFile, String)> {
     let path = files.link(&format!("fd/{fd}")).ok()?.to_string_lossy().into_owned();
     let (mut info, mut writable) = (String::new(), true);
-    if path.starts_with('/') {
+    if is_on_filesystem(&path) {
         info = files.head(&format!("fdinfo/{fd}")).ok()?;
         let flags = value(&info, "flags").and_then(|flags| i32::from_str_radix(flags, 8).ok());
         writable = flags.is_none_or(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY);
-    } else if path.starts_with("pipe:") {
+    } else if path.starts_with('/') || path.starts_with("pipe:") {
         // The link's own mode says as much, and is cheaper to get.
         writable = files.entry(&format!("fd/{fd}")).ok()?.st_mode & libc::S_IWUSR != 0;
     }

@@ -12,9 +12,11 @@ const LAUNCHERS: [(&str, &[&str]); 6] = [
 
 /// The rank and the number of ranks.
 pub fn of(environment: &[u8], step: Option<&str>) -> (Option<u32>, Option<u32>) {
+    // An environment can be long, and the few variables that matter are each looked for in turn.
+    let may_matter = |variable: &&[u8]| variable.last().is_some_and(u8::is_ascii_digit);
+    let variables: Vec<&[u8]> = environment.split(|&byte| byte == 0).filter(may_matter).collect();
     let number = |name: &str| -> Option<u32> {
-        let mut variables = environment.split(|&byte| byte == 0);
-        let value = variables.find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+        let value = variables.iter().find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
         str::from_utf8(value).ok()?.parse().ok()
     };
     // A batch script has a task number too, but only a step that `srun` started has a number of tasks.

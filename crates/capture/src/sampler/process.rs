@@ -143,10 +143,11 @@ impl Tracked {
         let mut tids = main.numbers_in("task");
         let is_zombie = value(&main_status, "State").and_then(stat::state) == Some(State::Zombie);
         let live_tid = tids.iter().copied().find(|tid| is_zombie && *tid != self.pid).unwrap_or(self.pid);
-        let live = Directory::of_process(live_tid).ok()?;
+        let other_thread = if live_tid == self.pid { None } else { Some(Directory::of_process(live_tid).ok()?) };
+        let live = other_thread.as_ref().unwrap_or(&main);
         let status = if live_tid == self.pid { main_status.clone() } else { live.text("status").ok()? };
         let for_anyone = self.daemon || self.brief && request.user.is_none();
-        let may_show = |status: &str| for_anyone || access::belongs_to(shared.owner, &live, status);
+        let may_show = |status: &str| for_anyone || access::belongs_to(shared.owner, live, status);
         if !may_show(&status) {
             // One that has just ended fails the test too.
             if !access::is_schedulers(&status, &request.daemons)
@@ -157,7 +158,7 @@ impl Tracked {
             return None;
         }
 
-        let mut sample = self.describe(known, &main, &main_status, &status, watch)?;
+        let mut sample = self.describe(known, &main, &main_status, &status, request.compares(), watch)?;
         if let (false, Some(step), Some(watched)) = (self.daemon, &sample.process.step, &request.only_steps)
             && !watched.contains(step)
         {
@@ -168,7 +169,7 @@ impl Tracked {
         sample.process.ending = sample.process.ending.filter(|_| is_zombie && live_tid == self.pid);
         let mut new_maps = false;
         if self.reach == Reach::Memory {
-            match open_memory(known, shared, &live, &status, watch) {
+            match open_memory(known, shared, live, &status, watch) {
                 Ok(renewed) => new_maps = renewed,
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied && value(&status, "VmSize").is_some() => {
                     report(Gap::STACKS, &access::yama_obstacle().unwrap_or_else(|| error.to_string()));
@@ -210,7 +211,7 @@ impl Tracked {
         let news = memory
             .as_ref()
             .filter(|_| new_maps)
-            .map(|memory| (memory, handover::handles(shared, &live, &memory.maps, watch)));
+            .map(|memory| (memory, handover::handles(shared, live, &memory.maps, watch)));
         let outline = Image {
             pid: self.pid,
             live_tid,
@@ -225,7 +226,7 @@ impl Tracked {
             round,
             reader,
             process: &sample.process,
-            live: &live,
+            live,
             status: &status,
             // It may have run a setuid program meanwhile. That, or its exit, gives its files to root.
             may_still_show: &|| may_show(&status) || live.text("status").is_ok_and(|status| may_show(&status)),
@@ -254,6 +255,7 @@ impl Tracked {
         main: &Directory,
         main_status: &str,
         status: &str,
+        compares: bool,
         watch: &Watch,
     ) -> Option<ProcessSample> {
         let stat = match self.reach {
@@ -264,7 +266,9 @@ impl Tracked {
         if *known.started.get_or_insert(started.unwrap_or(0)) != started.unwrap_or(0) {
             return None;
         }
-        let io = (self.reach >= Reach::Kernel).then(|| watch.during(Read::Syscall, || main.head("io").ok())).flatten();
+        let io = (compares && self.reach >= Reach::Kernel)
+            .then(|| watch.during(Read::Syscall, || main.head("io").ok()))
+            .flatten();
         let step = known.step.get_or_insert_with(|| {
             let memberships = (!self.skip_cgroup).then(|| watch.during(Read::Cgroup, || main.text("cgroup").ok()));
             cgroup::step(&memberships??)

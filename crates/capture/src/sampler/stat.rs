@@ -74,8 +74,8 @@ pub fn activity(schedstat: &str) -> Option<Activity> {
 
 /// What `sched` repeats of `stat` and `schedstat`: the thread's name and its activity.
 pub fn name_and_activity(sched: &str) -> Option<(&str, Activity)> {
-    // The name may hold anything, so the ends of the heading are looked for from behind.
-    let (heading, fields) = sched.rsplit_once(")\n---")?;
+    // The name may hold anything, but is too short to hold the line under the heading.
+    let (heading, fields) = sched.split_once(")\n----------------")?;
     let activity =
         Activity { cpu_ns: nanoseconds(fields, "se.sum_exec_runtime")?, turns: number(fields, "nr_switches")? };
     Some((heading.rsplit_once(" (")?.0, activity))
@@ -97,7 +97,7 @@ mod tests {
 
     #[test]
     fn sched_repeats_the_name_and_the_activity() {
-        let sched = "a (b)\n--- (7, #threads: 2)\n-------\nse.exec_start :  9.000001\nse.sum_exec_runtime :  3.000004\nnr_switches :  5\n";
+        let sched = "a (b)\n--- (7, #threads: 2)\n--------------------\nse.exec_start :  9.000001\nse.sum_exec_runtime :  3.000004\nnr_switches :  5\n";
         assert_eq!(name_and_activity(sched), Some(("a (b)\n---", activity("3000004 8 5").unwrap())));
     }
 
