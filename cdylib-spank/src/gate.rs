@@ -2,9 +2,11 @@
 //! plugin. The gate takes that call's place, lets the watcher look, and then makes the call.
 
 mod import_table;
+mod reused_id;
 
 use crate::link;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 use whyhung_wire::{kind, monotonic_now};
 
 /// Slurm signals a step's processes one by one. Those that follow the first this closely belong to the same kill.
@@ -34,8 +36,12 @@ extern "C" fn gate(pid: libc::pid_t, signal: libc::c_int) -> libc::c_int {
         && ARMED.load(Ordering::SeqCst)
         && now_ms() >= OPEN_UNTIL_MS.load(Ordering::SeqCst)
     {
-        link.ask(question.as_bytes());
+        reused_id::note_hold(signal, Duration::from_millis(SAME_KILL_MS), || link.ask(question.as_bytes()));
         OPEN_UNTIL_MS.store(now_ms() + SAME_KILL_MS, Ordering::SeqCst);
+    }
+    if reused_id::is_reused(pid, signal) {
+        // The process that Slurm meant has ended, which is all that the signal was for.
+        return 0;
     }
     // SAFETY: it is the call that Slurm was making.
     unsafe { libc::kill(pid, signal) }

@@ -6,7 +6,7 @@
 
 use std::path::Path;
 use std::process::Command;
-use whyhung_snapshot::{SIGNAL_FRAME, StackEnd, Trigger, Wait};
+use whyhung_snapshot::{SIGNAL_FRAME, StackEnd, State, Trigger, Wait};
 use whyhung_tests::live::*;
 use whyhung_tests::{build, checkout, scratch};
 
@@ -132,6 +132,12 @@ fn stacks_and_waits_are_read_on_aarch64() {
     assert_eq!(leaf.functions_in(last(leaf.thread("leaf")))[..3], ["syscall", "between", "main"]);
     assert_eq!((facts.functions_in(last(flock)).len(), last(flock).stack_end), (4, StackEnd::Guessed));
     let loops = report("loops");
+    // These threads spin, so their registers come from perf.
+    for name in ["stuck", "in_register", "on_stack"] {
+        let sample = last(loops.thread(name));
+        assert_eq!((sample.state, sample.stack_end), (Some(State::Running), StackEnd::Complete), "{name}");
+        loops.assert_calls(loops.thread(name), &["exchange", name]);
+    }
     let unchanged = |name| last(loops.thread(name)).unchanged_frames.unwrap();
     assert_eq!([unchanged("in_register") + 1, unchanged("on_stack") + 1], [unchanged("stuck"); 2]);
     let python = report("python");

@@ -1,4 +1,4 @@
-//! What needs another kernel's settings: cgroup v2, the OOM killer, Yama and NFS. Each test boots a guest.
+//! What needs another kernel's settings: cgroup v2, the OOM killer, Yama, perf and NFS. Each test boots a guest.
 
 use std::process::Command;
 use whyhung_snapshot::{Snapshot, State, Wait};
@@ -55,7 +55,7 @@ fn under_yama_run_sees_everything_and_snap_names_the_setting() {
     needs_root!();
     let (directory, output) = in_guest(
         &["--"],
-        r#"echo 1 >/proc/sys/kernel/yama/ptrace_scope
+        r#"echo 1 >/proc/sys/kernel/yama/ptrace_scope; echo 2 >/proc/sys/kernel/perf_event_paranoid
            printf 'import time\ndef wait():\n print("ready", flush=True)\n time.sleep(600)\nwait()' >job.py
            mkdir /etc/whyhung; echo 'max_hold: 8s' >/etc/whyhung/config.yaml
            as_user $WHYHUNG run --out report-run -- sh -c '(setsid $ABBA >abba &); $BUSY >busy 2>&1 & exec /usr/bin/python3 job.py' >python &
@@ -74,6 +74,26 @@ fn under_yama_run_sees_everything_and_snap_names_the_setting() {
     }
     let snapshot = report(&directory, "run");
     assert!(matches!(snapshot.process("abba").threads[1].wait, Some(Wait::Mutex { .. })));
+}
+
+#[test]
+fn where_sampling_is_denied_a_gap_names_the_setting_and_only_the_option_stops_a_thread() {
+    needs_root!();
+    let (directory, output) = in_guest(
+        &["--"],
+        r#"echo 3 >/proc/sys/kernel/perf_event_paranoid
+           as_user sh -c 'echo $$ >job; exec $BUSY' >busy 2>&1 & started busy
+           as_user $WHYHUNG snap --pid $(cat job) --no-lines --out report-denied
+           as_user $WHYHUNG snap --pid $(cat job) --no-lines --out report-stop --stop >/dev/null
+           $WHYHUNG snap --pid $(cat job) --no-lines --out report-root >/dev/null
+           $WHYHUNG doctor --format json | tr -d ' \n' || true"#,
+    );
+    assert!(output.contains("kernel.perf_event_paranoid is 3") && output.contains("snap --stop"), "{output}");
+    assert!(output.contains(r#""name":"sampling","status":"warning""#), "{output}");
+    assert_eq!(last(report(&directory, "denied").thread("busy")).stack, None);
+    for snapshot in [report(&directory, "stop"), report(&directory, "root")] {
+        snapshot.assert_calls(snapshot.thread("busy"), &["main"]);
+    }
 }
 
 #[test]

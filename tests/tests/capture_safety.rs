@@ -77,9 +77,33 @@ fn killed_at_200_moments_it_leaves_nothing_stopped_lost_or_half_written() {
         assert!(written("report.txt").is_none_or(|text| text.ends_with('\n')));
     }
     assert!(cut_short >= 40, "only {cut_short} kills came in time");
-    // A tracer that is killed during a stop cannot restart the call that the stop interrupted.
-    let noticed = noticed_by(churn);
-    assert!(noticed.starts_with("0 signals lost, 0 bad children, "), "{noticed}");
+    assert_eq!(noticed_by(churn), "0 signals lost, 0 bad children, 0 calls interrupted");
+}
+
+#[test]
+fn a_job_with_a_flood_of_long_paths_cannot_fill_our_memory() {
+    needs_snap!();
+    // Listed whole, the paths would take 200 MB.
+    let script = "import os, time
+for _ in range(15):
+    os.mkdir('d' * 250); os.chdir('d' * 250)
+files = [os.open('f', os.O_CREAT) for _ in range(900)]
+for _ in range(59):
+    if os.fork() == 0: break
+else:
+    print('ready', flush=True)
+time.sleep(600)";
+    let directory = scratch();
+    let job = Job::asleep(Command::new("python3").args(["-c", script]).current_dir(&directory));
+    let snapshot = snap(job.pid(), &["--samples", "1", "--no-lines"]);
+    let files = snapshot.processes.iter().flat_map(|process| &process.files);
+    let path_bytes: usize = files.map(|file| file.path.len()).sum();
+    assert!((1 << 20..=8 << 20).contains(&path_bytes), "{path_bytes} bytes of paths");
+    assert!(snapshot.gaps.iter().any(|gap| gap.what == "some open files"), "{:?}", snapshot.gaps);
+    assert_eq!(snapshot.processes.len(), 60);
+    for process in &snapshot.processes {
+        snapshot.assert_calls(&process.threads[0], &["<module>"]);
+    }
 }
 
 #[test]
@@ -205,12 +229,14 @@ fn a_process_stuck_in_exec_or_exit_is_there() {
     let (snapshot, _) = beside_stuck("exit");
     assert!(snapshot.process("victim").exiting && kernel_functions(&snapshot, "victim").contains("fuse_flush"));
     // Kernels differ in what they show during `execve`, and in when the name changes.
-    let (snapshot, _) = beside_stuck("exec");
-    let mut threads = snapshot.processes.iter().flat_map(|process| &process.threads);
-    let stuck = threads.find(|thread| last(thread).state == Some(State::Uninterruptible)).unwrap();
-    assert!(last(stuck).kernel_stack.is_some() || snapshot.gaps.iter().any(|gap| gap.blocked));
-    assert_eq!(stuck.wait, None, "the program is not what it waits for");
-    assert!(snapshot.gaps.iter().all(|gap| gap.what != Gap::MEMORY_AND_STACKS), "mmap_lock is not held");
+    for mode in ["exec", "execveat"] {
+        let (snapshot, _) = beside_stuck(mode);
+        let mut threads = snapshot.processes.iter().flat_map(|process| &process.threads);
+        let stuck = threads.find(|thread| last(thread).state == Some(State::Uninterruptible)).unwrap();
+        assert!(last(stuck).kernel_stack.is_some() || snapshot.gaps.iter().any(|gap| gap.blocked), "{mode}");
+        assert_eq!(stuck.wait, None, "{mode}: the program is not what it waits for");
+        assert!(snapshot.gaps.iter().all(|gap| gap.what != Gap::MEMORY_AND_STACKS), "{mode}: mmap_lock is not held");
+    }
 }
 
 #[test]

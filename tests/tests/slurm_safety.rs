@@ -102,6 +102,37 @@ fn killing_one_step_leaves_the_others_undisturbed_and_the_gate_armed() {
 }
 
 #[test]
+fn a_step_that_is_switched_off_is_not_looked_at_with_its_job() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup { nodes: Some(1), ..Setup::default() });
+    let (watched, unwatched) = (program("abba"), program("free_hang"));
+    let job = cluster.submit("", &format!("srun --overlap {watched} & srun --overlap --whyhung=off {unwatched}"));
+    cluster.await_ready(&job, 2);
+    cluster.as_user(&format!("scancel {job}"));
+    let report = cluster.report(&job);
+    assert_eq!([threads_in(&report, "flush_journal"), threads_in(&report, "arena_release")], [1, 0]);
+}
+
+#[test]
+fn a_process_that_gets_a_listed_id_during_the_hold_is_not_signalled() {
+    needs_root!();
+    let cluster = Cluster::start(&Setup { nodes: Some(1), settings: "max_hold: 8s", ..Setup::default() });
+    let job = cluster.run_until_ready("", "echo $$ >pid; echo ready; exec sleep 600");
+    let watcher = cluster.our_processes()[0];
+    cluster.as_root(&format!("kill -STOP {watcher}"));
+    cluster.as_user(&format!("scancel {job}"));
+    // The file holds a deadline while a kill waits.
+    let is_holding = || !cluster.on_node("node1", "tr -d '\\0' </run/whyhung/*/hold | od -An").is_empty();
+    wait_until("the gate to hold the kill", 30, is_holding);
+    let successor = program("take_id");
+    let pid = cluster.as_root(&format!("cd $LAB_DIR/home; kill -KILL $(cat pid); {successor} $(cat pid); cat pid"));
+
+    cluster.await_end(&job);
+    assert_eq!(cluster.as_root(&format!("grep -c '^State:.S' /proc/{}/status", pid.trim())), "1\n");
+    cluster.as_root(&format!("kill -CONT {watcher}"));
+}
+
+#[test]
 fn gdb_attaches_to_a_running_job() {
     needs_root!();
     let cluster = Cluster::start(&Setup::default());

@@ -189,7 +189,9 @@ impl Requeue {
     /// Whether an unchanged rerun would probably get further, going by the diagnosis alone.
     pub(crate) fn advise(verdict: &Verdict, progress: &Progress, nodes_missing: bool) -> Self {
         let (recommended, reason) = match (verdict.class, verdict.fault) {
-            (Class::Progressing | Class::SlowStraggler, _) => (false, "the job was working and only needs more time"),
+            (Class::Progressing | Class::SlowStraggler, _) => {
+                (false, "the job was working, and a rerun would not give it more time")
+            }
             (Class::Sleeping, _) => (false, "the program was sleeping by its own choice, and would again"),
             (Class::OomKill | Class::MemoryReclaimStall, Fault::Job) => {
                 (false, "a rerun would run short of memory again")

@@ -42,7 +42,13 @@ pub fn headline(report: &Report) -> String {
         (Class::OomKill, _) => "It ran out of memory.",
         (Class::Unknown, _) => "The cause is not known.",
         (Class::Sleeping, _) => "It was not deadlocked: it was sleeping.",
-        (Class::Progressing | Class::SlowStraggler, _) if timed_out => "It was still working: it needs more time.",
+        // High confidence takes output that keeps coming. Without that, only the program's author can tell.
+        (Class::Progressing | Class::SlowStraggler, Confidence::High) if timed_out => {
+            "It was still working: it needs more time."
+        }
+        (Class::Progressing | Class::SlowStraggler, _) if timed_out => {
+            "It was still working: it needs more time, unless it is in an endless loop."
+        }
         (Class::Progressing | Class::SlowStraggler, _) => "It was working, not hung.",
         (_, Confidence::High) if timed_out => "It was hung: more time would not help.",
         (_, Confidence::High) => "It was hung.",

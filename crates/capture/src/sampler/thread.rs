@@ -17,6 +17,8 @@ use whyhung_snapshot::State;
 
 /// A function that calls nothing may keep data below the stack pointer.
 const RED_ZONE: u64 = 128;
+/// A stack's mapping ends with the thread's own variables, or with the environment, which are rarely less than this.
+const STACK_TOP_BYTES: u64 = 4096;
 /// How often a thread that keeps waking is read before it counts as running.
 const ATTEMPTS: u32 = 3;
 
@@ -120,7 +122,8 @@ impl Reader<'_> {
         let at_ns = crate::monotonic_ns();
         let entry = syscall::parse(&self.watch.during(Read::Syscall, || self.file(tid, "syscall")).ok()?)?;
         let call = entry.call.map(|call| call.number).filter(|call| is_plain_wait(*call))?;
-        let stack = self.copy_stack(entry.sp);
+        // If frames do reach the top, the analyst finds them in the live process, where this thread sleeps on.
+        let stack = self.copy_stack_below(entry.sp, STACK_TOP_BYTES);
         let sched = self.file(tid, "sched").ok()?;
         let last_ran = LastRan::By(clocks.long_before(stat::last_ran_ns(&sched)?, at_ns)?);
         let (name, activity) = stat::name_and_activity(&sched)?;
@@ -213,8 +216,14 @@ impl Reader<'_> {
 
     /// The address of the copy, and where it lies among the copies.
     pub fn copy_stack(&mut self, sp: u64) -> (u64, Range<usize>) {
+        self.copy_stack_below(sp, 0)
+    }
+
+    /// Leaves out the last `top_bytes` of the stack's mapping, unless the stack pointer lies in those.
+    fn copy_stack_below(&mut self, sp: u64, top_bytes: u64) -> (u64, Range<usize>) {
         let Some((memory, maps)) = self.memory else { return Default::default() };
         let (low, high) = maps.at(sp).map_or((sp, u64::MAX), |stack| (stack.start, stack.end));
+        let high = if high - sp > top_bytes { high - top_bytes } else { high };
         let address = sp.saturating_sub(RED_ZONE).max(low);
         let read = |room: &mut [u8]| self.watch.during(Read::Memory, || memory.read_at(room, address)).unwrap_or(0);
         (address, self.copies.append(self.copy_limit.min((high - address) as usize), read))
