@@ -117,10 +117,11 @@ fn a_step_that_is_switched_off_is_not_looked_at_with_its_job() {
 fn a_process_that_gets_a_listed_id_during_the_hold_is_not_signalled() {
     needs_root!();
     let cluster = Cluster::start(&Setup { nodes: Some(1), settings: "max_hold: 8s", ..Setup::default() });
-    let job = cluster.run_until_ready("", "echo $$ >pid; echo ready; exec sleep 600");
+    let job = cluster.run_until_ready("", "srun sh -c 'echo $$ >pid; echo ready; exec sleep 600'");
     let watcher = cluster.our_processes()[0];
     cluster.as_root(&format!("kill -STOP {watcher}"));
-    cluster.as_user(&format!("scancel {job}"));
+    // Killing one step makes sure that its list is the one that goes stale.
+    cluster.as_user(&format!("scancel {job}.0 &>/dev/null &"));
     // The file holds a deadline while a kill waits.
     let is_holding = || !cluster.on_node("node1", "tr -d '\\0' </run/whyhung/*/hold | od -An").is_empty();
     wait_until("the gate to hold the kill", 30, is_holding);
