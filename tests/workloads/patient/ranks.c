@@ -9,6 +9,11 @@
 
 static int rank, seconds;
 
+/* Open MPI unloads its plugins in MPI_Finalize, while a thread that is short of CPU may still be running in one. */
+int dlclose(void *handle) {
+    return handle == NULL;
+}
+
 struct simulation {
     long step;
     double start, time;

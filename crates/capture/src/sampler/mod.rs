@@ -39,8 +39,6 @@ use tripwires::Tripwires;
 use whyhung_snapshot::Gap;
 use whyhung_worker::Sender;
 
-const LONGEST_WAIT_FOR_CPU: Duration = Duration::from_secs(1);
-
 pub struct Plan {
     request: Request,
     supervisor: u32,
@@ -134,8 +132,8 @@ struct Round {
     number: u32,
     /// The blocked threads whose walks need a register that only a stop shows.
     to_stop: HashSet<u32>,
-    /// How long a running thread is waited for. It has to get a CPU to give its sample.
-    patience: Duration,
+    /// From then on no running thread is waited for, and no process is read that an earlier round has seen.
+    until: Instant,
 }
 
 pub fn run(plan: Plan, sender: &Sender<Sampled>) {
@@ -174,8 +172,9 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
         let fits_another = |took| start + SAMPLE_INTERVAL.max(took) + 2 * took < request.hold_until;
         let last = number + 1 >= request.samples || !fits_another(took);
         let to_stop = if last && request.kill.is_some() { wanted_stops(&plan.to_analyst) } else { HashSet::new() };
-        let patience = LONGEST_WAIT_FOR_CPU.min(request.hold_until.saturating_duration_since(start) / 2);
-        took = sample(&shared, Round { number, to_stop, patience }, &mut tracked);
+        let for_analyst = (request.hold_until.saturating_duration_since(start) / 8).min(SAMPLE_INTERVAL);
+        let until = request.hold_until - for_analyst;
+        took = sample(&shared, Round { number, to_stop, until }, &mut tracked);
         if number == 0 && request.kill_has_begun() {
             sender.send(&Sampled::Gap(Gap::new(Gap::OVERTAKEN, KILL_CAME_FIRST)));
         }
@@ -193,7 +192,9 @@ pub fn run(plan: Plan, sender: &Sender<Sampled>) {
             }
             false => !last,
         };
-        if !goes_on || next + took >= request.hold_until {
+        // Only a second sample tells a wait from work, so that round is begun even if it may have to break off.
+        let needed = if number == 0 { took.min(SAMPLE_INTERVAL) } else { took };
+        if !goes_on || next + needed >= request.hold_until {
             break;
         }
         std::thread::sleep(next.saturating_duration_since(Instant::now()));
@@ -240,8 +241,11 @@ fn sample(shared: &Arc<Shared>, round: Round, tracked: &mut HashMap<u32, Arc<Tra
     let (round, mut took) = (Arc::new(round), None);
     while !batch.is_empty() {
         let (for_pool, round) = (shared.clone(), round.clone());
-        let outcome =
-            pool::run(batch, request.deadline, move |process, watch| process.sample(&for_pool, &round, watch));
+        let outcome = pool::run(batch, request.deadline, move |process, watch| {
+            if Instant::now() < round.until || process.lacks_samples(round.number, 1) {
+                process.sample(&for_pool, &round, watch);
+            }
+        });
         took.get_or_insert(outcome.last_finished.saturating_duration_since(start));
         // Each is read again at once, without the files that share the lock that blocked.
         batch = outcome

@@ -11,7 +11,7 @@ use crate::shelf::{SLOT_BYTES, Shelf};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use whyhung_snapshot::{Process, State};
 
 /// A process's threads share this much for the copies of their stacks, within the bounds for one.
@@ -86,7 +86,8 @@ impl Pass<'_> {
 
     /// For a running thread, which has to get a CPU.
     fn deadline(&self) -> Instant {
-        self.shared.plan.request.hold_until.min(Instant::now() + self.round.patience)
+        const LONGEST_WAIT: Duration = Duration::from_secs(1);
+        self.round.until.min(Instant::now() + LONGEST_WAIT)
     }
 
     /// Stops the threads that could not be read otherwise, if the owner has asked for that, or if the held signal

@@ -271,6 +271,10 @@ impl<'a> World<'a> {
             _ if job.pasted() => {
                 Some(if at_odds || class == Class::MpiStartupHang { Confidence::Medium } else { Confidence::Low })
             }
+            // A node that is short of CPUs may leave time for only one sample of some ranks.
+            _ if !self.are_still() && at_odds && class == Class::CollectiveMismatch => {
+                self.waiters.iter().all(|cohort| cohort.situation.pace != Pace::Stirring).then_some(Confidence::Low)
+            }
             _ if !self.are_still() => None,
             _ if may_loop && !(at_odds || blocked_elsewhere || late) => None,
             _ if incomplete => job.confidence_in_long_call(ms).map(|_| Confidence::Low),

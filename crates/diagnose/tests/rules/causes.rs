@@ -1,122 +1,8 @@
-//! The rules that need many nodes, long waits or hardware, on made-up snapshots.
+//! Which cause is named, and whose fault it is.
 
-use whyhung_diagnose::{Class, Confidence, Fault, Knowledge, Motion, Progress, Report};
+use crate::made_up::*;
+use whyhung_diagnose::{Class, Confidence, Fault};
 use whyhung_snapshot::*;
-
-/// Builds one node's snapshot. Stacks are written innermost first, with `k:` before a kernel frame.
-struct Node(Snapshot, StacksBuilder);
-
-fn node(name: &str) -> Node {
-    Node(Snapshot { node: name.into(), trigger: Trigger::Timeout, ..Snapshot::default() }, StacksBuilder::default())
-}
-
-#[derive(Clone, Copy)]
-enum Way {
-    /// At full CPU in one call, which has had a tripwire for this many seconds.
-    Spins(i64),
-    /// Always found in the same call, but the caller's frame changes.
-    Loops,
-    Blocked(State, u64),
-}
-
-impl Node {
-    fn thread(&mut self, tid: u32, stack: &str, way: Way) -> Thread {
-        let frame = |name: &str| {
-            let kind = if name.starts_with("k:") { FrameKind::Kernel } else { FrameKind::Native };
-            Frame { function: Some(name.trim_start_matches("k:").into()), kind, ..Frame::default() }
-        };
-        let (kernel, user): (Vec<_>, Vec<_>) =
-            stack.split(' ').map(frame).partition(|frame| frame.kind == FrameKind::Kernel);
-        let (kernel_stack, stack) = ((!kernel.is_empty()).then(|| self.1.add(kernel)), Some(self.1.add(user)));
-        let (earlier_s, state, unchanged) = match way {
-            Way::Spins(seconds) => (seconds, State::Running, 99),
-            Way::Loops => (70, State::Running, 0),
-            Way::Blocked(state, _) => (0, state, 99),
-        };
-        let times = (earlier_s > 0).then_some(-1000 * earlier_s).into_iter().chain([0, 150, 300]);
-        let cpu_us = |at_ms: i64| if state == State::Running { (at_ms + 1_000_000) as u64 * 1000 } else { 0 };
-        let sample = |at_ms| Sample {
-            at_ms,
-            state: Some(state),
-            cpu_us: Some(cpu_us(at_ms)),
-            stack,
-            kernel_stack,
-            unchanged_frames: Some(unchanged),
-            ..Sample::default()
-        };
-        let blocked_ms = if let Way::Blocked(_, seconds) = way { Some(seconds * 1000) } else { None };
-        let mut samples: Vec<Sample> = times.map(sample).collect();
-        if let Way::Spins(seconds @ 1..) = way {
-            samples[3].watched_call =
-                Some(WatchedCall { callers: 2, returned: false, lasted_ms: seconds as u64 * 1000 });
-        }
-        Thread { tid, blocked_ms, samples, ..Thread::default() }
-    }
-
-    fn rank(mut self, rank: u32, stack: &str, way: Way) -> Self {
-        let (pid, step) = (100 + rank * 10, Some("0".into()));
-        let threads = vec![self.thread(pid, stack, way)];
-        self.0.processes.push(Process {
-            pid,
-            name: "app".into(),
-            step,
-            rank: Some(rank),
-            world_size: Some(2),
-            io_quiet_ms: if let Way::Spins(seconds @ 1..) = way { Some(seconds as u64 * 1000) } else { None },
-            threads,
-            ..Process::default()
-        });
-        self
-    }
-
-    /// Another thread of the last process.
-    fn and(mut self, stack: &str, way: Way) -> Self {
-        let thread = self.thread(self.0.processes.last().unwrap().pid + 1, stack, way);
-        self.0.processes.last_mut().unwrap().threads.push(thread);
-        self
-    }
-
-    /// Says what the last thread waits for.
-    fn waiting(mut self, wait: Wait) -> Self {
-        self.0.processes.last_mut().unwrap().threads.last_mut().unwrap().wait = Some(wait);
-        self
-    }
-
-    fn with(mut self, change: impl FnOnce(&mut Snapshot)) -> Self {
-        change(&mut self.0);
-        self
-    }
-}
-
-fn report<const N: usize>(nodes: [Node; N]) -> Report {
-    Report::build(
-        nodes.map(|Node(snapshot, stacks)| Snapshot { stacks: stacks.finish(), ..snapshot }),
-        &Knowledge::builtin(),
-    )
-}
-
-#[track_caller]
-fn expect(report: &Report, class: Class, confidence: Confidence, requeue: bool) {
-    let verdict = &report.verdict;
-    assert_eq!(
-        (verdict.class, verdict.confidence, report.requeue.recommended),
-        (class, confidence, requeue),
-        "{verdict:#?}"
-    );
-}
-
-fn event(kind: KernelEventKind, subject: &str, line: &str) -> KernelEvent {
-    KernelEvent { kind, pid: None, process: None, subject: Some(subject.into()), line: line.into() }
-}
-
-const SUM: &str = "opal_progress MPI_Allreduce sum main";
-const RECEIVE: &str = "opal_progress MPI_Recv halo main";
-const FUTEX: Wait = Wait::Futex { address: 8, timed: false, in_shared_file: false };
-const ON_NFS: &str = "k:rpc_wait_bit_killable k:nfs4_proc_getattr stat load main";
-
-fn pair(first: &str, second: &str, way: Way) -> Report {
-    report([node("a").rank(0, first, way), node("b").rank(1, second, way)])
-}
 
 #[test]
 fn high_confidence_takes_a_minute() {
@@ -257,6 +143,16 @@ fn an_oom_kill_names_the_rank_the_peak_and_what_filled_it() {
 }
 
 #[test]
+fn an_old_oom_kill_explains_only_a_wait_for_its_victim() {
+    let lost_one = |s: &mut Snapshot| s.memory = Some(Memory { oom_kills: Some(1), ..Memory::default() });
+    let killed_in = |step| move |s: &mut Snapshot| s.ended.push(ended(step, Ending::Signal(9)));
+    let later_hang = mismatch().with(lost_one).with(killed_in("earlier"));
+    expect(&report([later_hang]), Class::CollectiveMismatch, Confidence::High, false);
+    let bereft = node("a").rank(0, SUM, Way::Spins(65)).with(lost_one).with(killed_in("0"));
+    expect(&report([bereft]), Class::OomKill, Confidence::High, false);
+}
+
+#[test]
 fn survivors_and_a_dead_daemon_come_first() {
     let stuck = node("a").rank(0, ON_NFS, Way::Blocked(State::Uninterruptible, 1));
     let stuck = report([stuck.with(|s| (s.trigger, s.processes[0].exiting) = (Trigger::StuckKill, true))]);
@@ -346,144 +242,4 @@ fn a_deadlock_is_told_without_stacks_too() {
         }
     });
     assert_eq!(report([job]).verdict.summary, "Rank 0 is deadlocked: its threads wait for each other.");
-}
-
-fn first_thread(snapshot: &mut Snapshot) -> &mut Thread {
-    &mut snapshot.processes[0].threads[0]
-}
-
-fn mismatch() -> Node {
-    node("a").rank(0, SUM, Way::Spins(65)).rank(1, RECEIVE, Way::Spins(65))
-}
-
-fn for_each_tripwire(snapshot: &mut Snapshot, change: impl Fn(&mut Option<WatchedCall>)) {
-    let threads = snapshot.processes.iter_mut().flat_map(|process| &mut process.threads);
-    threads.for_each(|thread| change(&mut thread.samples.last_mut().unwrap().watched_call));
-}
-
-#[test]
-fn two_looks_that_agree_are_no_measurement() {
-    let measured = report([mismatch()]);
-    assert_eq!(measured.progress, Progress { state: Motion::Still, still_s: Some(65), is_final: true });
-    assert!(measured.verdict.evidence.iter().any(|line| line.starts_with("None of them has moved")));
-
-    let unmeasured = report([mismatch().with(|s| for_each_tripwire(s, |call| *call = None))]);
-    expect(&unmeasured, Class::CollectiveMismatch, Confidence::Medium, false);
-    assert_eq!(unmeasured.progress, Progress::default());
-    assert!(!unmeasured.verdict.evidence.concat().contains("has moved"), "{:?}", unmeasured.verdict);
-}
-
-#[test]
-fn a_call_that_returns_is_work_unless_it_is_a_poll() {
-    let returned = |s: &mut Snapshot| {
-        for_each_tripwire(s, |call| *call = Some(WatchedCall { callers: 2, returned: true, lasted_ms: 0 }))
-    };
-    let both_in =
-        |stack| report([node("a").rank(0, stack, Way::Spins(65)).rank(1, stack, Way::Spins(65)).with(returned)]);
-    expect(&both_in(SUM), Class::Progressing, Confidence::Medium, false);
-    expect(&both_in("opal_progress MPI_Iprobe listen main"), Class::MpiStall, Confidence::Medium, false);
-}
-
-#[test]
-fn a_collective_that_may_be_under_way_stays_below_high() {
-    let collective = |stack| node("a").rank(0, stack, Way::Spins(65)).rank(1, SUM, Way::Spins(65));
-    let fabric = OpenFile { path: "/dev/infiniband/uverbs0".into(), ..OpenFile::default() };
-    for job in [
-        collective("opal_progress my_operator MPI_Allreduce sum main"),
-        collective(SUM).with(|s| s.processes[0].files.push(fabric.clone())),
-        collective(SUM).with(|s| s.processes[0].io_quiet_ms = Some(0)),
-    ] {
-        expect(&report([job]), Class::MpiStall, Confidence::Medium, false);
-    }
-    let at_odds = mismatch().with(|s| s.processes[0].files.push(fabric));
-    expect(&report([at_odds]), Class::CollectiveMismatch, Confidence::High, false);
-}
-
-#[test]
-fn a_hang_is_final_only_if_nothing_could_set_the_job_going() {
-    let beside = |stack, wait| {
-        let job = mismatch().rank(2, stack, Way::Blocked(State::Sleeping, 90)).waiting(wait);
-        job.with(|s| (s.processes[2].rank, s.processes[2].world_size) = (None, None))
-    };
-    let shell = || beside("wait4 main", Wait::Child { pid: None });
-    assert!(report([shell()]).progress.is_final);
-    assert!(!report([shell().with(|s| s.processes[2].has_terminal = true)]).progress.is_final);
-    for job in [
-        shell().with(|s| s.processes[2].may_have_timer = true),
-        shell().with(|s| s.job.nodes = vec!["b".into()]),
-        shell().with(|s| s.gaps.push(Gap::new(Gap::UNWATCHED_STEP, "it is not watched"))),
-        beside("nanosleep main", Wait::Sleep { requested_ms: Some(600_000) }),
-        beside("read main", Wait::Pipe { fd: 3, writing: false, peers: Vec::new() }),
-        beside("sem_wait main", Wait::Futex { address: 8, timed: false, in_shared_file: true }),
-    ] {
-        let report = report([job]);
-        assert!(!report.progress.is_final && report.verdict.confidence < Confidence::High, "{report:#?}");
-    }
-}
-
-#[test]
-fn a_ring_with_a_timed_lock_proves_nothing() {
-    let ring = |timed| {
-        let (blocked, stack) = (Way::Blocked(State::Sleeping, 90), "pthread_mutex_timedlock work main");
-        let mutex = |owner: u32, timed| Wait::Mutex { address: 8, name: None, owner, owner_exited: false, timed };
-        report([node("a")
-            .rank(0, stack, blocked)
-            .waiting(mutex(101, timed))
-            .and(stack, blocked)
-            .waiting(mutex(100, false))])
-    };
-    expect(&ring(false), Class::MutexDeadlock, Confidence::High, false);
-    expect(&ring(true), Class::MutexDeadlock, Confidence::Low, false);
-    assert!(ring(false).progress.is_final && !ring(true).progress.is_final);
-}
-
-#[test]
-fn a_client_that_keeps_getting_answers_is_working_however_little_cpu_it_uses() {
-    let client = |blocked_s, quiet_s: u64| {
-        let peer = Some("10.0.0.1:80".into());
-        let socket = Wait::Socket { fd: 3, peer, peer_pid: None, listening: false, quiet_ms: Some(quiet_s * 1000) };
-        let job = node("a").rank(0, "recv ask main", Way::Blocked(State::Sleeping, blocked_s)).waiting(socket);
-        report([job.with(|s| {
-            let earlier = Sample { at_ms: -65_000, ..first_thread(s).samples[0].clone() };
-            first_thread(s).samples.insert(0, earlier);
-            s.history = [-120_000, -60_000, 0].map(|at_ms| Tick { at_ms, cpu_ms: Some(5), ..Tick::default() }).into();
-        })])
-    };
-    expect(&client(2, 2), Class::Progressing, Confidence::Medium, false);
-    // It sleeps while the kernel receives or sends for it.
-    expect(&client(300, 1), Class::Progressing, Confidence::Medium, false);
-    // The server is outside the job, and may answer yet.
-    expect(&client(300, 300), Class::SocketWait, Confidence::Medium, false);
-}
-
-#[test]
-fn a_job_that_works_is_not_rerun_for_a_side_process_on_a_dead_mount() {
-    let monitor = || node("a").rank(0, ON_NFS, Way::Blocked(State::Uninterruptible, 90));
-    expect(&report([monitor()]), Class::NetworkFsHang, Confidence::High, true);
-    expect(&report([monitor().rank(1, "solve main", Way::Loops)]), Class::NetworkFsHang, Confidence::Low, false);
-    expect(&report([monitor().with(|s| s.output_quiet_s = Some(4))]), Class::NetworkFsHang, Confidence::Medium, false);
-}
-
-#[test]
-fn an_old_oom_kill_explains_only_a_wait_for_its_victim() {
-    let lost_one = |s: &mut Snapshot| s.memory = Some(Memory { oom_kills: Some(1), ..Memory::default() });
-    let killed_in = |step| move |s: &mut Snapshot| s.ended.push(ended(step, Ending::Signal(9)));
-    let later_hang = mismatch().with(lost_one).with(killed_in("earlier"));
-    expect(&report([later_hang]), Class::CollectiveMismatch, Confidence::High, false);
-    let bereft = node("a").rank(0, SUM, Way::Spins(65)).with(lost_one).with(killed_in("0"));
-    expect(&report([bereft]), Class::OomKill, Confidence::High, false);
-}
-
-#[test]
-fn a_small_copy_in_a_spinning_wait_is_no_transfer() {
-    let in_event_loop = format!("memcpy event_base_loop {RECEIVE}");
-    assert_eq!(pair(SUM, &in_event_loop, Way::Spins(65)).verdict.class, Class::CollectiveMismatch);
-    let mut once = mismatch();
-    let copying = once.thread(0, &format!("memcpy {SUM}"), Way::Spins(0)).samples[0].stack;
-    expect(
-        &report([once.with(|s| first_thread(s).samples[2].stack = copying)]),
-        Class::CollectiveMismatch,
-        Confidence::High,
-        false,
-    );
 }
