@@ -146,44 +146,55 @@ impl<'a> Seen<'a> {
         use Activity::*;
         let reading = context.table.reading(self.stack);
         let by_stack = self.activity;
-        self.activity = match sample.state {
-            _ if process.dumping_core => CoreDump,
-            Some(State::Stopped | State::Traced) => Stopped,
-            Some(State::Running) => match reading.enclosing.unwrap_or(by_stack) {
-                Idle | Wait if reading.spins => by_stack,
-                spinning @ (PoolWait | GpuSync | Exchange(_) | Lock | CrashHandler | AllocatorLock | Allocating) => {
+        self.activity =
+            match sample.state {
+                _ if process.dumping_core => CoreDump,
+                Some(State::Stopped | State::Traced) => Stopped,
+                Some(State::Running) => match reading.enclosing.unwrap_or(by_stack) {
+                    Idle | Wait if reading.spins => by_stack,
                     spinning
+                    @ (PoolWait | GpuSync | Exchange(_) | Lock | CrashHandler | AllocatorLock | Allocating) => spinning,
+                    spinning @ (KernelSpin | Reclaim | GpuDriver | Gil) => spinning,
+                    _ => Compute,
+                },
+                Some(State::Uninterruptible) if by_stack.is_in_kernel() && by_stack != KernelSpin => by_stack,
+                // Filesystems also wait interruptibly. A GPU's helper threads do so for hours, and it means nothing.
+                _ if matches!(by_stack, Fuse | NetworkFs | CoreDump) => by_stack,
+                state => {
+                    let by_stack = if by_stack.is_in_kernel() { reading.in_user_space } else { by_stack };
+                    // To open a FIFO that lies on a network filesystem is not to wait for that filesystem.
+                    let other_wait = state != Some(State::Uninterruptible) && reading.roles.has(Role::Fifo);
+                    let gives_up = self.has_timeout();
+                    let by_kernel =
+                        self.thread
+                            .wait
+                            .as_ref()
+                            .filter(|_| !other_wait)
+                            .and_then(|wait| waiting_for(wait, by_stack, context))
+                            .map(|activity| {
+                                if activity == Socket && self.awaits_only_a_timer(process) { Sleep } else { activity }
+                            });
+                    by_kernel.unwrap_or(match by_stack {
+                        _ if state == Some(State::Uninterruptible) && by_stack != Child => {
+                            if context.locked_memory.contains(&process.pid) { MmapLock } else { Disk }
+                        }
+                        PipeWrite if reading.kernel_call.is_none() => Wait,
+                        Stdin if self.thread.wait.is_some() => Wait,
+                        Lock if reading.vague_lock || gives_up && reading.roles.has(Role::Semaphore) => Wait,
+                        Allocating => AllocatorLock,
+                        Compute => Wait,
+                        _ => by_stack,
+                    })
                 }
-                spinning @ (KernelSpin | Reclaim | GpuDriver | Gil) => spinning,
-                _ => Compute,
-            },
-            Some(State::Uninterruptible) if by_stack.is_in_kernel() && by_stack != KernelSpin => by_stack,
-            // Filesystems also wait interruptibly. A GPU's helper threads do so for hours, and it means nothing.
-            _ if matches!(by_stack, Fuse | NetworkFs | CoreDump) => by_stack,
-            state => {
-                let by_stack = if by_stack.is_in_kernel() { reading.in_user_space } else { by_stack };
-                // To open a FIFO that lies on a network filesystem is not to wait for that filesystem.
-                let other_wait = state != Some(State::Uninterruptible) && reading.roles.has(Role::Fifo);
-                let gives_up = self.has_timeout();
-                let by_kernel = self
-                    .thread
-                    .wait
-                    .as_ref()
-                    .filter(|_| !other_wait)
-                    .and_then(|wait| waiting_for(wait, process, by_stack, context));
-                by_kernel.unwrap_or(match by_stack {
-                    _ if state == Some(State::Uninterruptible) && by_stack != Child => {
-                        if context.locked_memory.contains(&process.pid) { MmapLock } else { Disk }
-                    }
-                    PipeWrite if reading.kernel_call.is_none() => Wait,
-                    Stdin if self.thread.wait.is_some() => Wait,
-                    Lock if reading.vague_lock || gives_up && reading.roles.has(Role::Semaphore) => Wait,
-                    Allocating => AllocatorLock,
-                    Compute => Wait,
-                    _ => by_stack,
-                })
-            }
-        };
+            };
+    }
+
+    /// An event loop with nothing due still listens to the socket through which it wakes itself. One that has woken
+    /// during the look has had something to do.
+    fn awaits_only_a_timer(&self, process: &Process) -> bool {
+        let Some(Wait::Poll { timeout_ms: Some(_), on_only: Some(only) }) = &self.thread.wait else { return false };
+        let is_own = matches!(**only, Wait::Socket { peer_pid, peer: None, .. } if peer_pid == Some(process.pid));
+        is_own && !self.ran_meanwhile()
     }
 
     /// How long it has been blocked, by its own counters and by the data on its socket.
@@ -316,7 +327,7 @@ fn cpu_percent(before: &Sample, after: &Sample) -> Option<u64> {
 }
 
 /// What a wait that the kernel reports amounts to, where it adds to what the stack says.
-fn waiting_for(wait: &Wait, process: &Process, by_stack: Activity, context: &Context) -> Option<Activity> {
+fn waiting_for(wait: &Wait, by_stack: Activity, context: &Context) -> Option<Activity> {
     use whyhung_snapshot::Wait as On;
     // A library's own use of a socket, a pipe or a sleep is part of what the library waits for.
     let plain = matches!(
@@ -342,11 +353,7 @@ fn waiting_for(wait: &Wait, process: &Process, by_stack: Activity, context: &Con
         On::Sleep { .. } => Activity::Sleep,
         On::Join { .. } => Activity::Join,
         On::Child { .. } => Activity::Child,
-        // An event loop with nothing to do but a timer still listens to the socket through which it wakes itself.
-        On::Poll { timeout_ms: Some(_), on_only: Some(only) } if matches!(**only, On::Socket { peer_pid, peer: None, .. } if peer_pid == Some(process.pid)) => {
-            Activity::Sleep
-        }
-        On::Poll { on_only: Some(only), .. } => return waiting_for(only, process, by_stack, context),
+        On::Poll { on_only: Some(only), .. } => return waiting_for(only, by_stack, context),
         _ => return None,
     })
 }
