@@ -3,12 +3,13 @@
 use super::process::Read;
 use crate::lock;
 use crate::patience::is_blocked;
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::{Duration, Instant};
 
-const FIRST_THREADS: usize = 2;
 const MAX_THREADS: usize = 512;
 /// When every thread has spent this long on one item, their number doubles.
 const TICK: Duration = Duration::from_millis(5);
@@ -66,6 +67,13 @@ pub struct Outcome<T> {
     pub last_finished: Instant,
 }
 
+/// On two CPUs a second thread would only take turns with the analyst, which then falls behind.
+fn first_threads() -> usize {
+    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
+    let mut cpus = (0..CpuSet::count()).filter(|cpu| allowed.is_set(*cpu) == Ok(true));
+    if cpus.nth(2).is_some() { 2 } else { 1 }
+}
+
 /// Returns when every item is finished or blocked, or at the deadline.
 pub fn run<T: Clone + Send + Sync + 'static>(
     items: Vec<T>,
@@ -81,7 +89,7 @@ pub fn run<T: Clone + Send + Sync + 'static>(
         let held_up = |watch: &Arc<Watch>| lock(&watch.current).as_ref().is_some_and(|at| at.since.elapsed() > TICK);
         if watches.iter().all(held_up) {
             let waiting = items.len().saturating_sub(next.load(Ordering::Relaxed));
-            for _ in 0..watches.len().max(FIRST_THREADS).min(waiting).min(MAX_THREADS - watches.len()) {
+            for _ in 0..watches.len().max(first_threads()).min(waiting).min(MAX_THREADS - watches.len()) {
                 let (shared, thread_ended, watch) = (shared.clone(), thread_ended.clone(), Arc::<Watch>::default());
                 let own = watch.clone();
                 let thread = std::thread::Builder::new().stack_size(256 << 10).spawn(move || {
