@@ -12,6 +12,15 @@ macro_rules! assert_wait {
     };
 }
 
+/// Each thread's socket is read at its own moment, so two may differ in how long it has been quiet.
+fn without_clock(wait: &Wait) -> Wait {
+    let mut wait = wait.clone();
+    if let Wait::Socket { quiet_ms: Some(quiet_ms), .. } = &mut wait {
+        *quiet_ms = 0;
+    }
+    wait
+}
+
 #[test]
 fn each_kind_of_wait_names_its_other_end() {
     needs_snap!();
@@ -31,8 +40,8 @@ fn each_kind_of_wait_names_its_other_end() {
     for (name, like, limit) in
         [("poll", "pipe_read", Some(5_000_000)), ("select", "tcp", None), ("epoll", "unix", None)]
     {
-        let same = found.thread(like).wait.clone().map(Box::new);
-        assert_wait!(found, name, Wait::Poll { timeout_ms, on_only } if *timeout_ms == limit && *on_only == same);
+        let same = without_clock(found.thread(like).wait.as_ref().unwrap());
+        assert_wait!(found, name, Wait::Poll { timeout_ms, on_only: Some(only) } if *timeout_ms == limit && without_clock(only) == same);
     }
     assert_wait!(found, "child", Wait::Child { pid } if *pid == Some(child));
     assert_wait!(found, "sleep", Wait::Sleep { requested_ms: Some(7_200_000) });
